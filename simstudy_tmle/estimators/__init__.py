@@ -1,0 +1,1 @@
+"""Nuisance fits to estimates, influence functions and standard errors."""

@@ -1,0 +1,1 @@
+"""Text to trees: expressions, formulas and indices, and their evaluation."""

@@ -1,0 +1,1 @@
+"""The data-generating process: draws, interventions, true values, true nuisances and populations."""

@@ -1,0 +1,1 @@
+"""Plan blocks, compute them, dispatch them and store them."""

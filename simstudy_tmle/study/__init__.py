@@ -1,0 +1,1 @@
+"""A YAML file or a dict to one frozen, validated `Study`."""
