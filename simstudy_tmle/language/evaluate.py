@@ -1,0 +1,113 @@
+"""Resolved trees to arrays: one expression, or a sequence of variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from simstudy_tmle.arrays import Array, both
+from simstudy_tmle.errors import Place, Problem, StudyError
+from simstudy_tmle.language.functions import EVERY_FUNCTION
+from simstudy_tmle.language.nodes import Call, Draw, Name, Node, Number
+
+# Gives a draw its value, from its evaluated arguments. Asked twice, it answers the same.
+Source = Callable[[Draw, list[Any]], Any]
+
+
+class Columns(Protocol):
+    def __getitem__(self, name: str, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    tree: Node
+    place: Place = field(default=Place(), repr=False, compare=False)
+
+
+def from_uniforms(uniform: Callable[[str], Array]) -> Source:
+    return lambda draw, args: draw.distribution.draw(uniform(draw.key), args)
+
+
+def evaluate(node: Node, columns: Columns, source: Source | None = None) -> Any:
+    with np.errstate(all="ignore"):
+        return _evaluate(node, columns, source)
+
+
+def _evaluate(node: Node, columns: Columns, source: Source | None) -> Any:
+    if isinstance(node, Number):
+        return np.float64(node.value)
+    if isinstance(node, Name):
+        return columns[node.name]
+    assert isinstance(node, Call | Draw)
+    if isinstance(node, Call) and node.function == "+":  # term by term, so that a long sum needs no more memory
+        total = _evaluate(node.args[0], columns, source)
+        for arg in node.args[1:]:
+            total = total + _evaluate(arg, columns, source)
+        return total
+    args = [_evaluate(arg, columns, source) for arg in node.args]
+    if isinstance(node, Call):
+        return EVERY_FUNCTION[node.function].apply(*args)
+    assert source is not None
+    return source(node, args)
+
+
+def simulate(
+    variables: Iterable[Variable],
+    source: Source,
+    shape: tuple[int, ...],
+    censoring: Collection[str] = (),
+    events: Collection[str] = (),
+    given: Mapping[str, Any] | None = None,
+    counts: Callable[[], Any] = lambda: True,
+) -> dict[str, Array]:
+    """Every variable in order, with blanks after censoring or an event, and events carried forward as 1.
+
+    An invalid value is an error, in the rows that are not blank and that `counts`.
+    """
+    columns = dict(given or {})
+    followed: Array | None = None
+    had_event: Any = False
+    for variable in variables:
+        values = np.broadcast_to(evaluate(variable.tree, columns, source), shape)
+        if not np.isfinite(values).all():
+            invalid = both(followed, ~np.isfinite(values) & counts())
+            if invalid is not None and invalid.any():
+                raise _invalid(variable, columns, source, invalid)
+        if followed is not None:
+            values = np.where(followed, values, np.where(had_event, 1.0, np.nan) if variable.name in events else np.nan)
+        columns[variable.name] = values
+        if variable.name in events:
+            had_event = values == 1
+        if variable.name in censoring or variable.name in events:
+            followed = both(followed, values == 0)
+    return columns
+
+
+def _invalid(variable: Variable, columns: Columns, source: Source, invalid: Array) -> StudyError:
+    row = np.unravel_index(np.argmax(invalid), invalid.shape)
+    cause = explain(variable.tree, lambda node: np.broadcast_to(evaluate(node, columns, source), invalid.shape)[row])
+    return StudyError(Problem(variable.place, f"variable '{variable.name}' has an invalid value: {cause}"))
+
+
+def explain(node: Node, value: Callable[[Node], float]) -> str:
+    """Find the innermost call that went wrong in one row."""
+    if not isinstance(node, Call | Draw):
+        return f"{value(node):g}"
+    args = [value(arg) for arg in node.args]
+    suspects = list(zip(node.args, args, strict=True))
+    if isinstance(node, Call) and node.function == "ifelse":
+        suspects = [suspects[0], suspects[1 if args[0] else 2]]
+    for child, child_value in suspects:
+        if not np.isfinite(child_value):
+            return explain(child, value)
+    listed = [f"{arg:.6g}" for arg in args]
+    if isinstance(node, Draw):
+        rule = "the result is not finite" if np.all(node.distribution.valid(*args)) else node.distribution.rule
+        return f"{node.distribution.name}({', '.join(listed)}); {rule}"
+    if node.function.isidentifier():
+        return f"{node.function}({', '.join(listed)}) is not a finite number"
+    return f"{f' {node.function} '.join(listed)} is not a finite number"

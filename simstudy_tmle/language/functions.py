@@ -1,0 +1,133 @@
+"""The operators and functions of the language.
+
+An invalid value is NaN, and it travels on unless a branch leaves it out. That is how only the rows that use a value
+count.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.arrays import expit, logit
+
+
+def special(name: str) -> Callable[..., Any]:
+    """A function of `scipy.special`, imported on first use."""
+
+    def function(*args: Any) -> Any:
+        import scipy.special
+
+        return getattr(scipy.special, name)(*args)
+
+    return function
+
+
+@dataclass(frozen=True)
+class Function:
+    """`arguments` is None where any number is taken; the last `len(defaults)` are optional."""
+
+    apply: Callable[..., Any]
+    arguments: tuple[str, ...] | None = ("x",)
+    defaults: tuple[float, ...] = ()
+    jumps: bool = False
+
+
+def _invalid_where(invalid: Any, values: Any) -> Any:
+    return np.where(invalid, np.nan, values) if np.any(invalid) else values
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Function:
+    return Function(lambda a, b: _invalid_where(np.isnan(a) | np.isnan(b), compare(a, b) * 1.0), None, jumps=True)
+
+
+def _truth(x: Any) -> Any:
+    return _invalid_where(np.isnan(x), (x != 0) * 1.0)
+
+
+def _ifelse(test: Any, yes: Any, no: Any) -> Any:
+    return _invalid_where(np.isnan(test), np.where(test != 0, yes, no))
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if np.ndim(exponent) == 0 and exponent in (2, 3):
+        return base * base if exponent == 2 else base * base * base
+    return _invalid_where(np.isnan(base) | np.isnan(exponent), np.power(base, exponent))
+
+
+def _round(x: Any, digits: Any) -> Any:
+    scale = np.power(10.0, np.rint(digits))
+    return np.rint(x * scale) / scale
+
+
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    return _invalid_where(low > high, np.clip(x, low, high))
+
+
+def _pnorm(q: Any, mean: Any, sd: Any) -> Any:
+    return _invalid_where(sd < 0, special("ndtr")(np.divide(q - mean, sd)))
+
+
+def _qnorm(p: Any, mean: Any, sd: Any) -> Any:
+    return _invalid_where(sd < 0, mean + sd * special("ndtri")(p))
+
+
+def _folding(combine: Callable[[Any, Any], Any], jumps: bool = False) -> Function:
+    return Function(lambda *values: reduce(combine, values), None, jumps=jumps)
+
+
+COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+
+OPERATORS = {
+    "+": _folding(operator.add),
+    "*": _folding(operator.mul),
+    "neg": Function(operator.neg),
+    "/": Function(np.divide, None),
+    "%": Function(np.mod, None, jumps=True),
+    "^": Function(_power, None),
+    "not": Function(lambda x: 1.0 - _truth(x), jumps=True),
+    "and": _folding(lambda a, b: _ifelse(a, _truth(b), 0.0), jumps=True),
+    "or": _folding(lambda a, b: _ifelse(a, 1.0, _truth(b)), jumps=True),
+    **{symbol: _comparison(compare) for symbol, compare in COMPARISONS.items()},
+}
+
+FUNCTIONS = {
+    "expit": Function(expit),
+    "logit": Function(lambda p: logit(np.asarray(p)), ("p",)),
+    "exp": Function(np.exp),
+    "log": Function(np.log),
+    "sqrt": Function(np.sqrt),
+    "abs": Function(np.abs),
+    "sin": Function(np.sin),
+    "cos": Function(np.cos),
+    "tan": Function(np.tan),
+    "tanh": Function(np.tanh),
+    "floor": Function(np.floor, jumps=True),
+    "ceil": Function(np.ceil, jumps=True),
+    "round": Function(_round, ("x", "digits"), (0.0,), jumps=True),
+    "min": _folding(np.minimum),
+    "max": _folding(np.maximum),
+    "clip": Function(_clip, ("x", "low", "high")),
+    "ifelse": Function(_ifelse, ("test", "yes", "no"), jumps=True),
+    "pnorm": Function(_pnorm, ("q", "mean", "sd"), (0.0, 1.0)),
+    "qnorm": Function(_qnorm, ("p", "mean", "sd"), (0.0, 1.0)),
+}
+
+ALIASES = {"plogis": "expit", "qlogis": "logit"}
+
+# What the closed forms in `distributions.py` need beyond what a study may write.
+INTERNAL = {name: Function(special(name), None) for name in ("gammaln", "gammainc", "betainc", "betaln", "stdtr")}
+
+EVERY_FUNCTION = OPERATORS | FUNCTIONS | INTERNAL

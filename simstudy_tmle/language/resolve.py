@@ -1,0 +1,205 @@
+"""Parsed trees to resolved ones: parameters are filled in, indices and sums expanded, and constants folded."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import count, product
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.errors import InputError, unknown
+from simstudy_tmle.language import calls
+from simstudy_tmle.language.distributions import DISTRIBUTIONS, Distribution
+from simstudy_tmle.language.evaluate import evaluate, explain
+from simstudy_tmle.language.functions import ALIASES, FUNCTIONS, OPERATORS
+from simstudy_tmle.language.nodes import Call, Dot, Draw, Each, Index, Name, Node, Number, Range, call, names
+from simstudy_tmle.limits import enforce
+
+
+class BeforeStart(InputError):
+    """A lag from before the first time, which a formula leaves out."""
+
+
+@dataclass
+class Budget:
+    """Counts expanded nodes, since nested sums and loops multiply."""
+
+    spent: int = 0
+
+    def spend(self, nodes: int = 1) -> None:
+        self.spent += nodes
+        enforce("operations in a study's expanded expressions", self.spent)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What names mean.
+
+    `constants` holds numbers and arrays, and `starts` names those that were written as variables. `refused` says why
+    a known name cannot be used here.
+    """
+
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    starts: Collection[str] = ()
+    columns: Collection[str] = ()
+    refused: Mapping[str, str] = field(default_factory=dict)
+    indices: Mapping[str, float] = field(default_factory=dict)
+    distributions: Mapping[str, Distribution] = field(default_factory=lambda: DISTRIBUTIONS)
+    budget: Budget = field(default_factory=Budget)
+    draw_keys: Iterator[str] | None = None
+
+    def at(self, name: str, value: float) -> Scope:
+        return replace(self, indices={**self.indices, name: value})
+
+    def drawing(self, owner: str) -> Scope:
+        """Allow draws. Their streams are named after the variable, so other variables can come and go."""
+        return replace(self, draw_keys=(f"{owner}#{number}" for number in count()))
+
+    def resolve(self, node: Node) -> Node:
+        self.budget.spend()
+        if isinstance(node, Number):
+            return node
+        if isinstance(node, Name):
+            return self._name(node.name)
+        if isinstance(node, Index):
+            first, *others = self.spread(node) or [None]
+            if first is None or others:
+                raise InputError(f"a range of '{node.name}' is not one value; write sum({node.name}[j] for j in 1..p)")
+            return first
+        if isinstance(node, Call):
+            return self._call(node)
+        misplaced = {Dot: "'.' belongs in a formula", Range: "a range belongs in [...] or after 'in'"}
+        raise InputError(misplaced.get(type(node), "'for' belongs in sum(), min() or max()"))
+
+    def number(self, node: Node) -> float:
+        resolved = replace(self, draw_keys=None).resolve(node)
+        if used := names(resolved):
+            raise InputError(f"a fixed number is needed here, but '{min(used)}' is a variable")
+        value = float(evaluate(resolved, {}))
+        if not math.isfinite(value):
+            raise InputError(f"invalid value: {explain(resolved, lambda part: evaluate(part, {}))}")
+        return value
+
+    def whole(self, node: Node) -> int:
+        value = self.number(node)
+        if abs(value - round(value)) > 1e-9:
+            raise InputError(f"a whole number is needed here, not {value:g}")
+        return round(value)
+
+    def span(self, node: Node) -> range:
+        if not isinstance(node, Range):
+            index = self.whole(node)
+            return range(index, index + 1)
+        low, high = self.whole(node.low), self.whole(node.high)
+        enforce("entries in a range", high - low + 1)
+        return range(low, max(low, high + 1))
+
+    def subscripts(self, node: Index) -> list[tuple[int, ...]]:
+        spans = [self.span(arg) for arg in node.args]
+        enforce("entries in a range", math.prod(map(len, spans)))
+        return list(product(*spans))
+
+    def column_names(self, node: Node) -> list[str]:
+        """The columns that a name, an indexed name or a range stands for."""
+        if isinstance(node, Name):
+            return [node.name]
+        if isinstance(node, Index):
+            return [column_name(node.name, subscript) for subscript in self.subscripts(node)]
+        raise InputError("a variable's name is needed here, such as x, L[2] or X[1..p]")
+
+    def spread(self, node: Node) -> list[Node]:
+        """The values of an argument that may stand for several: a list, a range or a `for`."""
+        if isinstance(node, Each):
+            self.budget.spend()
+            return [self.at(node.name, index).resolve(node.body) for index in self.span(node.over)]
+        if isinstance(node, Index):
+            subscripts = self.subscripts(node)
+            self.budget.spend(len(subscripts))
+            return [self._element(node.name, subscript) for subscript in subscripts]
+        if isinstance(node, Name) and node.name not in self.indices and np.ndim(self.constants.get(node.name)) == 1:
+            self.budget.spend(len(self.constants[node.name]))
+            return [Number(float(value)) for value in self.constants[node.name]]
+        return [self.resolve(node)]
+
+    def _name(self, name: str) -> Node:
+        if name in self.indices:
+            return Number(float(self.indices[name]))
+        if name in self.constants:
+            if np.ndim(self.constants[name]):
+                raise InputError(f"'{name}' is a list; choose an entry, such as {name}[1]")
+            return Number(float(self.constants[name]))
+        if name in self.columns:
+            return Name(name)
+        if name in self.refused:
+            raise InputError(f"'{name}' {self.refused[name]}")
+        if name.lower() == "pi":
+            return Number(math.pi)
+        raise InputError(unknown("name", name, [*self.columns, *self.constants, *self.indices, *self.refused]))
+
+    def _element(self, name: str, subscript: tuple[int, ...]) -> Node:
+        if np.ndim(values := self.constants.get(name, 0.0)):
+            if len(subscript) != values.ndim or not all(1 <= i <= n for i, n in zip(subscript, values.shape, strict=True)):
+                size = " by ".join(map(str, values.shape))
+                raise InputError(f"{name}{list(subscript)} does not exist: '{name}' has {size} entries, counted from 1")
+            return Number(float(values[tuple(index - 1 for index in subscript)]))
+        column = column_name(name, subscript)
+        if len(subscript) == 1 and not any(column in known for known in (self.columns, self.constants, self.refused)):
+            pattern = re.compile(re.escape(name) + "([0-9]{1,9})")
+            family = [int(match[1]) for other in (*self.columns, *self.refused) if (match := pattern.fullmatch(other))]
+            if family and subscript[0] < min(family):
+                start = f"{name}[{subscript[0]}]"
+                raise BeforeStart(f"{start} is not defined; give the lag a start, such as '{start}: 0'")
+        return self._name(column)
+
+    def _call(self, node: Call) -> Node:
+        if node.function in OPERATORS:
+            return fold(node.function, [self.resolve(arg) for arg in node.args])
+        name = ALIASES.get(node.function.lower(), node.function.lower())
+        if name in self.distributions:
+            return self._draw(self.distributions[name], node)
+        if name == "sum":
+            return fold("+", self._any_number(node) or [Number(0.0)])
+        if name not in FUNCTIONS:
+            raise InputError(calls.unknown_function(node.function, [*FUNCTIONS, "sum", *self.distributions]))
+        function = FUNCTIONS[name]
+        if function.arguments is None:
+            return fold(name, self._any_number(node, least=1))
+        args = calls.bind(node, function.arguments, function.defaults)
+        first = self.resolve(args[0])
+        if name == "ifelse" and isinstance(first, Number):  # the other branch may name a lag that does not exist yet
+            return self.resolve(args[1 if first.value else 2])
+        return fold(name, [first, *map(self.resolve, args[1:])])
+
+    def _any_number(self, node: Call, least: int = 0) -> list[Node]:
+        if node.keywords:
+            raise InputError(f"{node.function}() takes no arguments by name")
+        args = [value for arg in node.args for value in self.spread(arg)]
+        if len(args) < least:
+            raise InputError(f"{node.function}() needs at least {least} argument{'s' * (least > 1)}")
+        return args
+
+    def _draw(self, distribution: Distribution, node: Call) -> Node:
+        if self.draw_keys is None:
+            raise InputError(f"{distribution.name}() is a random draw, which only a variable or a regime may hold")
+        key = next(self.draw_keys)
+        if distribution.arguments is None:
+            return Draw(distribution, tuple(self._any_number(node, least=2)), key)
+        return Draw(distribution, tuple(map(self.resolve, calls.bind(node, distribution.arguments))), key)
+
+
+def column_name(name: str, subscript: tuple[int, ...]) -> str:
+    return name + "_".join(str(index).replace("-", "_minus") for index in subscript)
+
+
+def fold(function: str, args: list[Node]) -> Node:
+    """A call, computed now if it is constant. An invalid constant stays a call: it counts only where it is used."""
+    if function in ("+", "*") and len(args) == 1:
+        return args[0]
+    node = call(function, *args)
+    if all(isinstance(arg, Number) for arg in args) and math.isfinite(value := float(evaluate(node, {}))):
+        return Number(value)
+    return node

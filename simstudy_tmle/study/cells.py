@@ -1,0 +1,116 @@
+"""One grid point to one cell."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.errors import InputError, Problems
+from simstudy_tmle.language.parser import parse
+from simstudy_tmle.language.resolve import Budget, Scope
+from simstudy_tmle.limits import enforce
+from simstudy_tmle.study.analyses import AnalysisReader
+from simstudy_tmle.study.dgp import VariableReader, read_parameters
+from simstudy_tmle.study.document import Document
+from simstudy_tmle.study.estimands import read_estimands
+from simstudy_tmle.study.grid import Point
+from simstudy_tmle.study.model import CONTINUOUS, Analysis, Cell, Decomposition, Process
+from simstudy_tmle.study.process import build_process, distributions
+from simstudy_tmle.study.roles import Roles
+from simstudy_tmle.study.schema import StudySpec
+
+POPULATION_SIZE = {"quadrature": 8192, "sample": 500_000}
+LARGEST_DEFAULT_SIZE = 2**20
+
+
+class CellBuilder:
+    def __init__(self, spec: StudySpec, seed: int, document: Document, problems: Problems) -> None:
+        self.spec, self.seed, self.document, self.problems = spec, seed, document, problems
+        self.distributions = distributions()
+        self.processes: dict[str, tuple[Process, Scope] | None] = {}
+        self.process_uses_n = bool(re.search(r"\bn\b", repr((spec.dgp.variables, spec.dgp.variants, spec.roles))))
+
+    def cell(self, point: Point, grid_keys: list[str]) -> Cell | None:
+        """The cell, or None after problems that leave nothing to go on with."""
+        n, variant = point["n"][0], point.get("variant", ("base",))[0]
+        written = {
+            name: point[name] if name in point and name not in ("n", "variant") else (value, self.document.place("dgp", "parameters", name))
+            for name, value in self.spec.dgp.parameters.items()
+        }
+        before = self.problems.count
+        scope = read_parameters(written, Scope({"n": n}, distributions=self.distributions), self.problems)
+        if self.problems.count > before or not (built := self._process(scope, variant)):
+            return None
+        process, process_scope = built
+        constants = {**process_scope.constants, "n": n}
+        scope = replace(process_scope, constants=constants, budget=Budget())
+        estimands = read_estimands(self.spec, process.layout, scope, self.document, self.problems)
+        analyses = AnalysisReader(self.document, process.layout, scope, estimands, self.problems).read(self.spec)
+        with self.problems.at(point["n"][1]):
+            enforce("bytes of memory for one replicate", 8 * n * values_per_row(process, analyses))
+        keys = {key: variant if key == "variant" else _label(constants[key]) for key in grid_keys}
+        decomposition = self._decomposition(n, scope)
+        return Cell(keys, n, self.seed, process, tuple(estimands), tuple(analyses), decomposition, self.spec.empirical_influence)
+
+    def _process(self, scope: Scope, variant: str) -> tuple[Process, Scope] | None:
+        """Cells that differ only in what the process does not use share it."""
+        constants = {name: np.asarray(value).tolist() for name, value in scope.constants.items()}
+        key = repr((variant, constants if self.process_uses_n else {**constants, "n": None}))
+        if key not in self.processes:
+            self.processes[key] = None
+            with self.problems.at(self.document.place("dgp")):
+                self.processes[key] = self._build(scope, variant)
+        return self.processes[key]
+
+    def _build(self, scope: Scope, variant: str) -> tuple[Process, Scope] | None:
+        dgp, problems = self.spec.dgp, Problems()
+        roles = Roles.read(self.spec.roles, scope, self.document, problems)
+        replacement = None if variant == "base" else (variant, dgp.variants[variant])
+        with problems.at(self.document.place("dgp")):
+            variables, scope = VariableReader(self.document, scope, problems).read(dgp.variables, replacement, roles.observed)
+            before = problems.count
+            roles.check([variable.name for variable in variables], scope.starts, problems)
+            if problems.count == before and variables:
+                process = build_process(variables, roles, problems)
+                with self.problems.at(self.document.place("dgp")):
+                    problems.raise_any()
+                hidden = dict.fromkeys(roles["hidden"], "is hidden, so estimators and regimes cannot use it")
+                return process, replace(scope, refused=hidden)
+        problems.raise_any()
+        raise InputError("every variable is a constant")
+
+    def _decomposition(self, n: int, scope: Scope) -> Decomposition | None:
+        spec, place = self.spec.decomposition, self.document.place("decomposition")
+        if not spec.enabled:
+            return None
+        size = max(POPULATION_SIZE[spec.population], min(2 ** math.ceil(math.log2(4 * n)), LARGEST_DEFAULT_SIZE))
+        if spec.size:
+            with self.problems.at(self.document.place("decomposition", "size")):
+                if (size := scope.whole(parse(spec.size))) < 64:
+                    raise InputError(f"the population needs at least 64 points, not {size}")
+                enforce("points in a reference population", size)
+        return Decomposition(spec.population, size, "decomposition" in self.spec.model_fields_set, place)
+
+
+def _label(value: Any) -> Any:
+    """A grid value as a results cell: a whole number, a number, or a list as text."""
+    if np.ndim(value):
+        return "[" + ", ".join(str(_label(entry)) for entry in value) + "]"
+    return int(value) if float(value).is_integer() and abs(value) < 1e15 else float(value)
+
+
+def design_width(analyses: list[Analysis] | tuple[Analysis, ...]) -> int:
+    formulas = [model.formula for analysis in analyses for model in analysis.models if model.formula]
+    return max((1 + sum(math.prod(factor.size for factor in term) for term in formula.terms) for formula in formulas), default=0)
+
+
+def values_per_row(process: Process, analyses: list[Analysis] | tuple[Analysis, ...]) -> int:
+    """Roughly how many numbers the analysis of one row holds at once."""
+    steps = process.layout.steps
+    branches = 25 if any(step.treatment and step.levels == CONTINUOUS for step in steps) else 3
+    folds = max((analysis.folds for analysis in analyses if isinstance(analysis.folds, int)), default=1)
+    return 4 + 2 * len(process.variables) + len(steps) * ((branches + 2) * design_width(analyses) + 10 * folds + 20)

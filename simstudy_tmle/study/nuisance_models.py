@@ -1,0 +1,131 @@
+"""A model as written to a `Model` for one response at one time."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from simstudy_tmle import plugins
+from simstudy_tmle.errors import InputError, Place, located, shorten, unknown
+from simstudy_tmle.language.formula import Factor, Formula, compile_formula, split_sides
+from simstudy_tmle.language.parser import parse
+from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.study import learner_params
+from simstudy_tmle.study.layers import ModelLayer, Written
+from simstudy_tmle.study.model import Model
+
+
+def learner_names() -> list[str]:
+    return [*learner_params.BUILT_IN, *plugins.registered("learner", [*learner_params.BUILT_IN, "oracle", "known"])]
+
+
+def param_value(value: Any, scope: Scope) -> Any:
+    """`=...` is an expression, and null, None and NULL mean no value."""
+    if isinstance(value, list):
+        return [param_value(item, scope) for item in value]
+    if not isinstance(value, str):
+        return value
+    if value.startswith("="):
+        node = parse(value[1:])
+        number = scope.number(node)
+        return int(number) if number.is_integer() and value[1:].strip() != repr(number) else number
+    return None if value.lower() in ("null", "none") else value
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a model goes. `left_sides` are the names that a formula may have before `~`; empty means any."""
+
+    scope: Scope
+    default: Sequence[Factor]
+    response: str
+    probability: bool
+    left_sides: Collection[str] = ()
+    can_be_fixed: bool = True
+
+    def model(self, layer: ModelLayer, place: Place = Place()) -> Model:  # noqa: B008  (frozen)
+        place = next((layer[key].place for key in ("formula", "known", "learner") if key in layer), place)
+        with located(place):
+            model = replace(self._model(layer), place=place)
+            if model.is_fixed and not self.can_be_fixed:
+                raise InputError(f"{model.learner} cannot be used here: this model must be fitted")
+        return model
+
+    def _model(self, layer: ModelLayer) -> Model:
+        if "known" in layer:
+            if len(layer) > 1:
+                raise InputError("a known model takes no other keys")
+            return Model("known", known=self.scope.resolve(parse(layer["known"].value)))
+        learner = layer["learner"].value if "learner" in layer else "glm"
+        if "formula" in layer and layer["formula"].value.strip().lower() == "oracle":
+            learner = "oracle"
+        if isinstance(learner, str) and learner.lower() == "oracle":
+            return Model("oracle")
+        params = {}
+        for key, written in layer.items():
+            if key.startswith("params."):
+                with located(written.place):
+                    params[key.removeprefix("params.")] = param_value(written.value, self.scope)
+        features = layer.get("formula") or layer.get("features")
+        name = learner.lower() if isinstance(learner, str) else ""
+        if name == "super_learner":
+            return self._super_learner(layer, params, features)
+        if "library" in layer:
+            raise InputError("only super_learner takes a library")
+        formula = self._formula(features)
+        with located(next((written.place for key, written in layer.items() if key.startswith("params.")), self._at(layer))):
+            if name in learner_params.BUILT_IN:
+                return self._built_in(name, formula, params)
+        if plugin := plugins.registered("learner").get(name):
+            return Model("plugin", formula, params, plugin=plugins.pinned(plugin))
+        if name.startswith("sklearn.") or hasattr(learner, "get_params"):
+            return self._sklearn(learner, formula, params)
+        hint = "; a dotted name must start with sklearn." if "." in name else ""
+        raise InputError(unknown("learner", str(learner), [*learner_names(), "oracle"]) + hint)
+
+    @staticmethod
+    def _at(layer: ModelLayer) -> Place:
+        return next((written.place for written in layer.values()), Place())
+
+    def _formula(self, written: Written | None) -> Formula:
+        if written is None:
+            return Formula(tuple((factor,) for factor in self.default))
+        with located(written.place):
+            left, right = split_sides(written.value)
+            if left and self.left_sides and not set(self.scope.column_names(left)) <= set(self.left_sides):
+                typed = shorten(written.value.partition("~")[0].strip())
+                raise InputError(f"this model's left side is '{next(iter(self.left_sides))}', not '{typed}'")
+            return compile_formula(right, self.scope, self.default)
+
+    def _built_in(self, name: str, formula: Formula, params: dict[str, Any]) -> Model:
+        params = learner_params.checked_params(name, params)
+        if name == "glm":
+            params = learner_params.glm_params(params, self.probability)
+            if self.response == "signed" and params["family"] != "gaussian":
+                raise InputError(f"the {params['family']} family cannot fit a signed response; {self._signed_hint()}")
+            if self.response != "outcome" and not self.probability and params["family"] == "binomial":
+                raise InputError(f"the binomial family cannot fit a continuous {self.response}")
+        return Model(name, formula, params)
+
+    def _sklearn(self, learner: Any, formula: Formula, params: dict[str, Any]) -> Model:
+        import joblib
+        from sklearn.base import is_classifier
+
+        template = learner_params.sklearn_estimator(learner, params)
+        if is_classifier(template) and not self.probability:
+            response = f"signed response; {self._signed_hint()}" if self.response == "signed" else f"continuous {self.response}"
+            raise InputError(f"{type(template).__name__} is a classifier, which cannot fit a {response}")
+        return Model("sklearn", formula, template=template, template_digest=joblib.hash(template))
+
+    @staticmethod
+    def _signed_hint() -> str:
+        return "use a regression for reduced_outcome, and for gr2 set reduced_residual"
+
+    def _super_learner(self, layer: ModelLayer, params: dict[str, Any], features: Written | None) -> Model:
+        if not layer.get("library", Written([], Place())).value:
+            raise InputError("super_learner needs a library: a list of models")
+        inherited = {"features": features} if features else {}
+        fitted = replace(self, can_be_fixed=False)
+        library = tuple(fitted.model(inherited | member, layer["library"].place) for member in layer["library"].value)
+        return Model("super_learner", None, learner_params.checked_params("super_learner", params), library)
