@@ -1,0 +1,1 @@
+"""From stored rows to summaries, tables, figures, the report and archives."""

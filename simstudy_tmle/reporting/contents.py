@@ -1,0 +1,123 @@
+"""What a study's tables say: which keys and measures appear where, the caption and the footnotes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from simstudy_tmle.errors import InputError, unknown
+from simstudy_tmle.reporting.layout import NOTES, Table, arrange, truth_text
+from simstudy_tmle.reporting.marks import marks, marks_among
+from simstudy_tmle.reporting.rounding import label
+
+if TYPE_CHECKING:
+    from simstudy_tmle.reporting.results import Results
+
+Names = str | Sequence[str] | None
+
+
+def chosen(kind: str, names: Names, choices: Sequence[str]) -> list[str]:
+    """Names given as a list, as text with commas, or both."""
+    parts = [names] if isinstance(names, str) else list(names or ())
+    found = [name.strip() for part in parts for name in str(part).split(",") if name.strip()]
+    for name in found:
+        if name not in choices:
+            raise InputError(unknown(kind, name, choices))
+    return list(dict.fromkeys(found))
+
+
+def varying_keys(results: Results) -> list[str]:
+    """From the slowest to the fastest in a table, so that the estimators of one setting stand together."""
+    summary = results.summary()
+    order = ["estimand", "scenario", *results.grid_keys[1:], "n", "estimator"]
+    return [key for key in order if summary[key].nunique(dropna=False) > 1]
+
+
+def place_keys(results: Results, across: Names, down: Names) -> tuple[list[str], list[str]]:
+    """Every key that varies goes across or down, since a table never averages over one."""
+    across_keys, down_keys = chosen("key", across, results.keys), chosen("key", down, results.keys)
+    if both := [key for key in across_keys if key in down_keys]:
+        raise InputError(f"'{both[0]}' cannot go both across and down")
+    rest = [key for key in varying_keys(results) if key not in across_keys + down_keys]
+    if down_keys and not across_keys:
+        return rest, down_keys
+    return across_keys, rest + down_keys if across_keys or rest else ["estimator"]
+
+
+def chosen_measures(results: Results, measures: Names) -> list[str]:
+    return chosen("measure", measures, [name for name in results.summary() if name not in results.keys])
+
+
+def performance_table(results: Results, measures: Names = None, across: Names = None, down: Names = None) -> Table:
+    summary = _marked(results)
+    across_keys, down_keys = place_keys(results, across, down)
+    asked = chosen_measures(results, measures)
+    shown = list(dict.fromkeys([*(asked or _default_measures(summary)), "failed", "warned", NOTES]))
+    table = arrange(summary, shown, down_keys, across_keys, bare=() if asked else ("model_se", "rmse"))
+    constant = [key for key in results.keys if key not in across_keys + down_keys]
+    return replace(table, caption=_caption(results, summary, constant), footnotes=_footnotes(results, summary))
+
+
+def details_table(results: Results) -> Table | None:
+    """The figures behind the marks, for the rows that have such a mark."""
+    summary = _marked(results)
+    detailed = [mark for mark in marks_among(summary[NOTES].tolist()) if mark.details]
+    if not detailed:
+        return None
+    rows = summary[summary[NOTES].str.contains("|".join(mark.letter for mark in detailed))]
+    measures = [*(name for mark in detailed for name in mark.details), NOTES]
+    return replace(arrange(rows, measures, place_keys(results, None, None)[1], []), caption="Behind the marks")
+
+
+def _marked(results: Results) -> pd.DataFrame:
+    summary = results.summary()
+    return pd.concat([summary, pd.Series(marks(summary), name=NOTES)], axis=1)
+
+
+def _default_measures(summary: pd.DataFrame) -> list[str]:
+    last = [name for name in ("influence_gap_sd", "interaction_sd") if name in summary and summary[name].notna().any()]
+    truth = [] if _common_truth(summary) else ["truth"]
+    return [*truth, "bias", "sd", "model_se", *([] if last else ["rmse"]), "coverage", *last]
+
+
+def _common_truth(summary: pd.DataFrame) -> str | None:
+    truths = set(map(truth_text, summary["truth"], summary["truth_error"]))
+    return truths.pop() if len(truths) == 1 else None
+
+
+def _caption(results: Results, summary: pd.DataFrame, constant: list[str]) -> str:
+    facts = [f"{key} {label(summary[key].iloc[0])}" for key in constant]
+    facts = [fact for fact in facts if fact != "scenario default"]
+    if truth := _common_truth(summary):
+        facts.append(f"truth {truth}")
+    facts.append(f"{(summary['replicates'] + summary['failed']).max():,} replicates")
+    if summary["level"].nunique() == 1:
+        facts.append(f"{100 * summary['level'].iloc[0]:g}% intervals")
+    return f"{label(results.title)} ({', '.join(facts)})"
+
+
+def _footnotes(results: Results, summary: pd.DataFrame) -> list[str]:
+    notes = ["Monte Carlo standard errors are in parentheses."]
+    if ratios := _labels(summary[summary["scale"] == "log"], ["estimand"]):
+        notes.append(f"For {ratios} the truth is a ratio; bias, spread and interval width are on the log scale.")
+    if summary["level"].nunique() > 1:
+        keys = [key for key in results.keys if summary.groupby(key)["level"].nunique().max() == 1][:1] or results.keys
+        levels = [f"{100 * level:g}% for {_labels(rows, keys)}" for level, rows in summary.groupby("level")]
+        notes.append(f"Nominal coverage: {'; '.join(levels)}.")
+    if lacking := _labels(summary[(summary["intervals"] == 0) & (summary["replicates"] > 0)], ["estimator"]):
+        notes.append(f"Where {lacking} has no standard error, it has no coverage.")
+    notes += [f"{mark.letter}: {mark.meaning}." for mark in marks_among(summary[NOTES].tolist())]
+    if failed := summary["failed"].sum():
+        notes.append(f"failed: replicates with no estimate ({failed:,} in all), which every measure leaves out.")
+    if warned := summary["warned"].sum():
+        notes.append(f"warned: replicates with a warning ({warned:,} in all), which every measure includes.")
+    if results.unfinished:
+        notes.append(f"These rows are from an earlier run; the latest is unfinished: {results.unfinished}")
+    return notes
+
+
+def _labels(rows: pd.DataFrame, keys: list[str]) -> str:
+    return ", ".join(dict.fromkeys(" / ".join(map(label, row)) for row in rows[keys].itertuples(index=False)))

@@ -1,0 +1,80 @@
+"""Summaries of the error decomposition, overlap and empirical influence, for the columns that the rows have."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from simstudy_tmle.reporting.estimates import Estimates
+from simstudy_tmle.reporting.groups import Groups, Sample
+from simstudy_tmle.reporting.performance import Columns, measure, root
+
+TERMS = ("linear_term", "interaction", "remainder", "plugin_bias")
+# These contain the integral over the reference population, whose error all replicates share.
+INTEGRATED_TERMS = ("interaction", "remainder", "remainder_left")
+AVERAGED = ("reference_error", "outcome_error", "propensity_error", "clipped_share")
+
+
+def diagnostics(estimates: Estimates) -> Columns:
+    groups = estimates.groups
+    names = groups.rows.names
+    averages = {name: _sample(estimates, name).mean for name in AVERAGED if name in names}
+    shared_error = np.nan_to_num(averages.get("reference_error", 0.0))
+    columns: Columns = {}
+    if "efficient_sd" in names:
+        columns["efficient_sd"] = groups.largest(groups.numbers("efficient_sd"))
+    for name in (*TERMS, "remainder_left"):
+        if name in names and ((term := _sample(estimates, name)).count.any() or name in TERMS):
+            columns |= _term(name, term, shared_error if name in INTEGRATED_TERMS else 0.0)
+    return columns | _influence(estimates) | averages | _weights(estimates) | _updates(estimates)
+
+
+def _sample(estimates: Estimates, name: str) -> Sample:
+    return Sample(estimates.groups, estimates.kept(name))
+
+
+def _term(name: str, term: Sample, shared_error: np.ndarray | float) -> Columns:
+    first_quartile, third_quartile = term.quantiles(0.25, 0.75)
+    root_n = np.sqrt(_sample_sizes(term.groups))
+    return {
+        **measure(f"{name}_mean", term.mean, np.hypot(term.mean_error, shared_error)),
+        **measure(f"{name}_sd", term.sd, term.sd_error),
+        f"{name}_iqr": third_quartile - first_quartile,
+        **measure(f"{name}_root_n_sd", root_n * term.sd, root_n * term.sd_error),
+    }
+
+
+def _sample_sizes(groups: Groups) -> np.ndarray:
+    if "n" not in groups.keys:
+        return np.full(len(groups), np.nan)
+    return pd.to_numeric(groups.keys["n"], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+
+
+def _influence(estimates: Estimates) -> Columns:
+    gap = _sample(estimates, "influence_gap")
+    if not gap.count.any():
+        return {}
+    return {
+        **measure("influence_gap_mean", gap.mean, gap.mean_error),
+        **measure("influence_gap_sd", gap.sd, gap.sd_error),
+        **measure("influence_rmse", *root(Sample(gap.groups, estimates.kept("influence_rmse") ** 2))),
+    }
+
+
+def _weights(estimates: Estimates) -> Columns:
+    if "max_weight" not in estimates.groups.rows.names:
+        return {}
+    median, largest = _sample(estimates, "max_weight").quantiles(0.5, 1)
+    return {"max_weight_median": median, "max_weight_max": largest}
+
+
+def _updates(estimates: Estimates) -> Columns:
+    groups = estimates.groups
+    if "update_by_time" not in groups.rows.names:
+        return {}
+    largest = np.full(groups.rows.count, np.nan)
+    for start, matrix in groups.rows.by_time("update_by_time"):
+        largest[start : start + len(matrix)] = np.fmax.reduce(abs(matrix), axis=1)
+    largest = groups.arrange(largest)
+    largest[estimates.failed] = np.nan
+    return {"max_update_median": Sample(groups, largest).median}

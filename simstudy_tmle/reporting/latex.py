@@ -1,0 +1,105 @@
+"""A table as LaTeX that needs only booktabs, and compiles with pdflatex whatever the labels hold."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+from simstudy_tmle.reporting.layout import NOTES, Cell, Column, Table
+from simstudy_tmle.reporting.markup import spans
+from simstudy_tmle.reporting.rounding import MISSING
+
+ROWS_PER_PAGE = 36
+GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau upsilon"
+SYMBOLS = "≤le ≥ge ≠ne ≈approx √surd ∞infty →to ×times ±pm"
+SPECIAL = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*`"},
+    **{character: f"${character}$" for character in "<>|"},
+    **{chr(0x3B1 + index): f"$\\{name}$" for index, name in enumerate(f"{GREEK} phi chi psi omega".split())},
+    **{c: f"$\\{unicodedata.name(c).split()[-1].title().replace('Lamda', 'Lambda')}$" for c in "ΓΔΘΛΞΠΣΥΦΨΩ"},
+    **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),
+    **{entry[0]: f"$\\{entry[1:]}$" for entry in SYMBOLS.split()},
+    **{character: character for character in "ßæÆøØœŒłŁ–—‘’“”°§"},
+    **{chr(0x2080 + digit): f"$_{digit}$" for digit in range(10)},
+    **{character: f"$^{digit}$" for digit, character in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    '"': r"\texttt{\char34}",
+    "−": "$-$",
+}
+ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+
+
+def latex_text(table: Table) -> str:
+    """A long table continues in further floats, since a float cannot break across pages."""
+    starts = range(0, len(table.stubs), ROWS_PER_PAGE)
+    return "% Needs \\usepackage{booktabs}\n" + "\n".join(_float(table, start) for start in starts)
+
+
+def _float(table: Table, start: int) -> str:
+    rows = range(len(table.stubs))[start : start + ROWS_PER_PAGE]
+    alignment = "l" * len(table.down) + "".join("l" if column.measure == NOTES else "r" for column in table.columns)
+    notes = table.footnotes if rows[-1] == len(table.stubs) - 1 else []
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        rf"\caption{{{escape(table.caption)}{', continued' * (start > 0)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        *_spanning_lines(table),
+        _line([*map(escape, table.down), *(escape(column.title) for column in table.columns)]),
+        r"\midrule",
+        *(_line([*map(escape, table.stubs[row]), *(_cell(column, row) for column in table.columns)]) for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        *([r"\par\smallskip\raggedright", *(escape(note) + r"\par" for note in notes)] if notes else []),
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _spanning_lines(table: Table) -> list[str]:
+    lines = []
+    for level in spans(table.columns):
+        cells, rules, last = [""] * len(table.down), "", len(table.down)
+        for text, count in level:
+            cells.append(rf"\multicolumn{{{count}}}{{c}}{{{escape(text)}}}")
+            rules += rf"\cmidrule(lr){{{last + 1}-{last + count}}}"
+            last += count
+        lines += [_line(cells), rules]
+    return lines
+
+
+def _line(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _cell(column: Column, row: int) -> str:
+    cell = column.cells[row]
+    return cell.value if column.measure in (NOTES, "scale") else str(Cell(_number(cell.value), _number(cell.error)))
+
+
+def _number(text: str) -> str:
+    if text == MISSING:
+        return "--"
+    text = re.sub(r"e(-?\d+)", r"\\times10^{\1}", text).replace("inf", r"\infty")
+    return f"${text}$" if "-" in text or "\\" in text else text
+
+
+def escape(text: str) -> str:
+    return "".join(map(_character, unicodedata.normalize("NFC", text))).replace("--", "-{}-")
+
+
+def _character(character: str) -> str:
+    if character in SPECIAL or character.isascii():
+        return SPECIAL.get(character, character)
+    base, *accents = list(unicodedata.normalize("NFD", character))
+    if not base.isascii() or not all(accent in ACCENTS for accent in accents):
+        return f"{{[U+{ord(character):04X}]}}"
+    for accent in accents:
+        base = f"\\{ACCENTS[accent]}{{{base}}}"
+    return base

@@ -1,0 +1,69 @@
+"""The performance table of a study, for the terminal, a spreadsheet or a manuscript."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from simstudy_tmle.errors import InputError, shorten, unknown
+from simstudy_tmle.reporting.contents import Names, chosen_measures, details_table, performance_table, place_keys
+from simstudy_tmle.reporting.latex import latex_text
+from simstudy_tmle.reporting.layout import heading, positions
+from simstudy_tmle.reporting.markup import markdown_text
+from simstudy_tmle.reporting.rounding import label
+from simstudy_tmle.reporting.spreadsheet import csv_text
+from simstudy_tmle.reporting.terminal import terminal_text, wrap
+
+if TYPE_CHECKING:
+    from simstudy_tmle.reporting.results import Results
+
+WRITERS = {"table": terminal_text, "markdown": markdown_text, "latex": latex_text}
+FORMATS = (*WRITERS, "csv")
+MOST_MESSAGES = 5
+
+
+def render(
+    results: Results, format: str = "table", measures: Names = None, across: Names = None, down: Names = None
+) -> str:
+    """`measures` are columns of the summary; `across` and `down` are keys. Each is a list, or text with commas."""
+    if format not in FORMATS:
+        raise InputError(unknown("table format", format, FORMATS))
+    if format == "csv":
+        return csv_text(_csv_frame(results, measures, across, down))
+    parts = [WRITERS[format](performance_table(results, measures, across, down))]
+    if (format == "table" or not measures) and (details := details_table(results)):
+        parts.append(WRITERS[format](details))
+    if format == "table" and results.summary()[["failed", "warned"]].to_numpy().any():
+        parts.append(_message_text(results.messages()))
+    return "\n".join(parts)
+
+
+def _message_text(messages: pd.DataFrame) -> str:
+    lines = []
+    for row in messages.head(MOST_MESSAGES).to_dict("records"):
+        verb = "failed" if row["status"] == "failed" else "warned"
+        text = f"{label(row['estimator'])} {verb} in {row['count']:,} rows: {shorten(label(row['message']), 300)}"
+        lines += wrap(text, indent="   ")
+    if len(messages) > MOST_MESSAGES:
+        lines.append(f"The column 'message' has {len(messages) - MOST_MESSAGES:,} more.")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _csv_frame(results: Results, measures: Names, across: Names, down: Names) -> pd.DataFrame:
+    summary = results.summary()
+    names = [name for name in summary if name not in results.keys]
+    if asked := chosen_measures(results, measures):
+        wanted = ["replicates", "failed", *(name + end for name in asked for end in ("", "_mcse"))]
+        names = [name for name in dict.fromkeys(wanted) if name in summary]
+    if not across and not down:
+        return summary[results.keys + names]
+    across_keys, down_keys = place_keys(results, across, down)
+    stub_keys = [key for key in results.keys if key not in across_keys + down_keys] + down_keys
+    groups, group_of = positions(summary, across_keys)
+    summary.index = pd.Index(positions(summary, stub_keys)[1])
+    parts = [summary.loc[~summary.index.duplicated(), stub_keys]]
+    for group, rows in summary[names].astype(object).groupby(pd.Index(group_of).to_numpy()):
+        prefix = "".join(f"{text}, " for text in map(heading, across_keys, groups[group]))
+        parts.append(rows.add_prefix(prefix))
+    return pd.concat(parts, axis=1).sort_index()
