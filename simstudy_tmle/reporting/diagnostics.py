@@ -34,12 +34,11 @@ def _sample(estimates: Estimates, name: str) -> Sample:
 
 
 def _term(name: str, term: Sample, shared_error: np.ndarray | float) -> Columns:
-    first_quartile, third_quartile = term.quantiles(0.25, 0.75)
     root_n = np.sqrt(_sample_sizes(term.groups))
     return {
         **measure(f"{name}_mean", term.mean, np.hypot(term.mean_error, shared_error)),
         **measure(f"{name}_sd", term.sd, term.sd_error),
-        f"{name}_iqr": third_quartile - first_quartile,
+        f"{name}_iqr": term.iqr,
         **measure(f"{name}_root_n_sd", root_n * term.sd, root_n * term.sd_error),
     }
 
@@ -57,6 +56,7 @@ def _influence(estimates: Estimates) -> Columns:
     return {
         **measure("influence_gap_mean", gap.mean, gap.mean_error),
         **measure("influence_gap_sd", gap.sd, gap.sd_error),
+        "influence_gap_iqr": gap.iqr,
         **measure("influence_rmse", *root(Sample(gap.groups, estimates.kept("influence_rmse") ** 2))),
     }
 

@@ -51,6 +51,12 @@ class Groups:
     def slice(self, group: int) -> slice:
         return slice(self.starts[group], self.starts[group] + self.sizes[group])
 
+    def positions(self, group: int) -> np.ndarray:
+        """Where a group's rows are before they are arranged."""
+        return (
+            self.starts[group] + np.arange(self.sizes[group]) if self._order is None else self._order[self.slice(group)]
+        )
+
     def paired(self, values: np.ndarray, partner: np.ndarray) -> np.ndarray:
         """For each row, the value of the same replicate in its group's partner; NaN if there is none."""
         wanted = self.spread((partner - np.arange(len(self))) * self._stride)
@@ -142,6 +148,10 @@ class Sample:
     @cached_property
     def median(self) -> np.ndarray:
         return self.quantiles(0.5)[0]
+
+    @property
+    def iqr(self) -> np.ndarray:
+        return np.subtract(*self.quantiles(0.75, 0.25))
 
     def _interpolate(self, ordered: np.ndarray, share: float) -> np.ndarray:
         position = share * np.maximum(self.count - 1, 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from simstudy_tmle.errors import InputError
 from simstudy_tmle.reporting.contents import performance_table
+from simstudy_tmle.reporting.figures.catalogue import draw, write_figures
 from simstudy_tmle.reporting.groups import Groups
 from simstudy_tmle.reporting.markup import html_text
 from simstudy_tmle.reporting.messages import messages
@@ -73,8 +74,9 @@ class Results:
         """Each failure or warning with its count, and the keys and replicate of its first row."""
         return messages(self.rows, self.keys)
 
-    def plot(self, kind: str) -> Figure:
-        raise NotImplementedError
+    def plot(self, kind: str, x: str | None = None, where: Mapping[str, object] | None = None) -> Figure:
+        """A matplotlib figure. `x` is the grid key on the horizontal axis; `where` maps keys to the values to show."""
+        return draw(self, kind, x, where)
 
     def write_summary(self) -> Path:
         path = self.output_folder() / "summary.csv"
@@ -82,7 +84,8 @@ class Results:
         return path
 
     def write_figures(self, kinds: str | Sequence[str] | None = None, format: str = "png") -> list[Path]:
-        return []
+        """Write `figures/KIND.FORMAT` for the given kinds, or for all that apply."""
+        return write_figures(self, self.output_folder() / "figures", kinds, format)
 
     def output_folder(self) -> Path:
         """The folder, if files made from these rows belong in it."""

@@ -43,5 +43,11 @@ def label(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
+def shortened(text: str, room: int) -> str:
+    """Without its middle, since long labels tend to differ at one end."""
+    keep = (room - 3) // 2
+    return text if len(text) <= room else f"{text[:keep]}...{text[-keep:]}"
+
+
 def _fixed(value: float, last: int) -> str:
     return f"{round(value, -last) + 0.0:.{max(-last, 0)}f}"

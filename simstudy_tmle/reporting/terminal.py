@@ -7,6 +7,7 @@ import unicodedata
 from itertools import groupby
 
 from simstudy_tmle.reporting.layout import NOTES, Cell, Column, Table
+from simstudy_tmle.reporting.rounding import shortened
 
 WIDTH = 100
 GAP = "  "
@@ -78,7 +79,7 @@ def _group(columns: list[Column]) -> list[Block]:
     if not columns[0].group:
         return blocks
     room = WIDTH - WIDEST_STUB
-    labels = [_shortened(text, room) for text in columns[0].group]
+    labels = [shortened(text, room if text.isascii() else room // 2) for text in columns[0].group]
     return [_aligned([*labels, *map(GAP.join, zip(*panel, strict=True))]) for panel in _panels(blocks, room)]
 
 
@@ -93,14 +94,6 @@ def _cell_lines(column: Column) -> list[str]:
 def _split_at_point(cell: Cell) -> tuple[str, str]:
     whole = re.split(r"[.e]", cell.value)[0]
     return whole, str(cell)[len(whole) :]
-
-
-def _shortened(text: str, room: int) -> str:
-    """Without its middle, since long labels tend to differ at one end."""
-    keep = room // 2 - 2
-    while _width(text) > room:
-        text, keep = f"{text[:keep]}...{text[-keep:]}", keep - 1
-    return text
 
 
 def _aligned(lines: list[str], right: bool = False) -> Block:

@@ -1,0 +1,1 @@
+"""Figures, drawn from the stored rows alone. Only `catalogue` can be imported without matplotlib."""

@@ -1,0 +1,73 @@
+"""The weighted residual and the largest weight at each time."""
+
+from __future__ import annotations
+
+import warnings
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from simstudy_tmle.reporting.figures.drawing import points_with_bars
+from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
+from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
+from simstudy_tmle.reporting.figures.style import REFERENCE
+from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
+from simstudy_tmle.reporting.groups import Groups
+
+SHARES = (0.05, 0.5, 0.95)
+
+
+def calibration(view: View) -> StudyFigure:
+    view.fix_horizontal_key(None)
+    groups = view.results.groups
+    scored = np.zeros(groups.rows.count, dtype=bool)
+    for start, matrix in groups.rows.by_time("score_by_time"):
+        scored[start : start + len(matrix)] = np.isfinite(matrix).any(axis=1)
+    view.keep(pd.Series(groups.count(groups.arrange(scored)) > 0)[view.rows.index])
+    titles = ["mean weighted residual", "largest weight"]
+    sheet = Sheet(view, ["estimator"], "time", titles, view.legend, (2.4 + 0.2 * len(view.estimators), 1.6), most=16)
+    layers = [_quantiles(groups, sheet.panels, name) for name in ("score_by_time", "max_weight_by_time")]
+    for limits in layers[1].values():
+        limits[limits <= 0] = np.nan  # No row followed the regime.
+    ranges = [shared_ranges(sheet.panels, lambda rows, layer=layer: _values(layer, rows)) for layer in layers]  # type: ignore[misc]
+    for panel, stack in sheet:
+        times = max(layer[group].shape[1] for layer in layers for group in panel.rows.index)
+        x = Horizontal(pd.Series(range(1, max(times, 1) + 1), name="time"), view.estimators, evenly=True)
+        for axes, layer, extent, log in zip(stack, layers, ranges, (False, True), strict=True):
+            x.apply(axes)
+            low, high = extent[panel.estimand]
+            vertical(axes, (low, high) if log else (min(low, -1e-6), max(high, 1e-6)), log)
+            for name, style, rows in view.series(panel):
+                limits = layer[rows.index[0]]
+                points_with_bars(axes, x.at(np.arange(limits.shape[1]) + 1, name), limits, style)
+        stack[0].axhline(0, **REFERENCE.options(linewidth=0.6, zorder=1))
+    return sheet.finish(
+        "Points are medians over the replicates, and bars their middle 90%. "
+        "Targeting makes the weighted residual zero at every time, in every replicate."
+    )
+
+
+def _quantiles(groups: Groups, panels: list[Panel], name: str) -> dict[int, np.ndarray]:
+    """For each group in the panels, a (quantile, time) matrix."""
+    members = {group: np.sort(groups.positions(group)) for panel in panels for group in panel.rows.index}
+    pieces = defaultdict(list)
+    for start, matrix in groups.rows.by_time(name):
+        for group, positions in members.items():
+            first, last = np.searchsorted(positions, [start, start + len(matrix)])
+            if first < last:
+                pieces[group].append(pd.DataFrame(matrix[positions[first:last] - start]))
+    return {group: _column_quantiles(pieces[group]) for group in members}
+
+
+def _column_quantiles(pieces: list[pd.DataFrame]) -> np.ndarray:
+    matrix = pd.concat(pieces).to_numpy() if pieces else np.empty((0, 0))
+    times = np.flatnonzero(np.isfinite(matrix).any(axis=0))
+    if not times.size:
+        return np.empty((len(SHARES), 0))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A time may have no values at all.
+        return np.nanquantile(matrix[:, : times[-1] + 1], SHARES, axis=0)
+
+
+def _values(layer: dict[int, np.ndarray], rows: pd.DataFrame) -> np.ndarray:
+    return np.hstack([layer[group] for group in rows.index])

@@ -1,0 +1,83 @@
+"""A standard deviation against n on log-log axes, with its fitted rate."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from simstudy_tmle.reporting.figures.drawing import interval, points_with_bars, wild
+from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
+from simstudy_tmle.reporting.figures.style import MUTED, SMALL
+from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
+from simstudy_tmle.reporting.rounding import label, shortened, with_error
+
+LINE = 0.078  # The height of a line of text, as a share of the panel's.
+
+
+def visible(rows: pd.DataFrame, size: pd.Series | np.ndarray) -> np.ndarray:
+    """False where a size is zero but for rounding or a solver's tolerance, which a log axis would blow up."""
+    mad, sd = rows["mad"].to_numpy(), rows["sd"].to_numpy()
+    return np.asarray(size) > 1e-6 * np.nan_to_num(np.where(mad > 0, mad, sd))
+
+
+def scale_setting(rows: pd.DataFrame, column: str, values: np.ndarray) -> np.ndarray:
+    """Values that grow with a column's SD, shrunk to match its interquartile range where the SD is wild."""
+    sd, iqr = rows[f"{column}_sd"], rows[f"{column}_iqr"]
+    return values * np.where(wild(sd, iqr), iqr / sd, 1)
+
+
+def fit_rate(n: np.ndarray, sd: np.ndarray, error: np.ndarray) -> tuple[float, float, float]:
+    """Intercept, slope and the slope's Monte Carlo error. Sample sizes have independent replicates."""
+    centred = np.log(n) - np.log(n).mean()
+    weights = centred / (centred @ centred)
+    slope = weights @ np.log(sd)
+    return np.log(sd).mean() - slope * np.log(n).mean(), slope, np.sqrt(weights**2 @ (error / sd) ** 2)
+
+
+class Rates:
+    def __init__(self, view: View, panels: list[Panel], column: str) -> None:
+        self.x = Horizontal(view.rows["n"], view.estimators)
+        self._view, self._column, self._measure = view, column, f"{column}_sd"
+        self._ranges = shared_ranges(panels, lambda rows: scale_setting(rows, column, self._limits(rows)))
+        self._text_columns = 2 if len(view.estimators) > 2 and self.x.width > 3.5 else 1
+        self._text_lines = math.ceil(len(view.estimators) / self._text_columns)
+
+    def draw(self, axes: Axes, panel: Panel) -> None:
+        self.x.apply(axes)
+        text_share = min(LINE * self._text_lines + 0.04, 0.6)
+        vertical(axes, self._ranges[panel.estimand], log=True, below=text_share / (1 - text_share))
+        for index, (name, style, rows) in enumerate(self._view.series(panel)):
+            shown = rows[visible(rows, rows[self._measure])]
+            points_with_bars(axes, self.x.at(shown["n"], name), self._limits(shown), style, joined=False)
+            fitted = shown[~wild(shown[self._measure], shown[f"{self._column}_iqr"])]
+            if len(fitted) > 1:
+                text = self._draw_fit(axes, fitted, name)
+                if len(fitted) < len(shown):
+                    text += "*"
+                    self._view.notes.append("* Fitted without the SDs that are over 10 interquartile ranges.")
+                self._write(axes, index, name, text, style.colour)
+            elif shown.empty and rows[self._measure].notna().any():
+                self._write(axes, index, name, "zero", MUTED)
+
+    def _limits(self, rows: pd.DataFrame) -> np.ndarray:
+        return np.where(visible(rows, rows[self._measure]), interval(rows, self._measure, log=True), np.nan)
+
+    def _draw_fit(self, axes: Axes, rows: pd.DataFrame, estimator: str) -> str:
+        n, sd, error = rows[["n", self._measure, f"{self._measure}_mcse"]].to_numpy(dtype=float).T
+        intercept, slope, slope_error = fit_rate(n, sd, error)
+        ends, colour = np.array([n.min(), n.max()]), self._view.styles[estimator].colour
+        axes.plot(self.x.at(ends, estimator), np.exp(intercept) * ends**slope, color=colour, linewidth=0.9)
+        return "slope {} ({})".format(*with_error(slope, slope_error)).replace("-", "−")
+
+    def _write(self, axes: Axes, index: int, estimator: str, text: str, colour: str) -> None:
+        if len(self._view.estimators) > 1:
+            text = f"{shortened(label(estimator), 16)}: {text}"
+        column, line = divmod(index, self._text_lines)
+        height = min(LINE, 0.56 / self._text_lines)
+        place = 0.02 + column / 2, 0.03 + height * (self._text_lines - 1 - line)
+        axes.text(
+            *place, text, transform=axes.transAxes, fontsize=SMALL * height / LINE, color=colour, parse_math=False
+        )
