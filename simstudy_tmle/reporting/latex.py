@@ -48,14 +48,14 @@ def _float(table: Table, start: int) -> str:
         r"\begin{table}[htbp]",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{escape(table.caption)}{', continued' * (start > 0)}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
+        rf"\makebox[\linewidth]{{\begin{{tabular}}{{{alignment}}}",  # A wide table spreads into both margins.
         r"\toprule",
         *_spanning_lines(table),
         _line([*map(escape, table.down), *(escape(column.title) for column in table.columns)]),
         r"\midrule",
         *(_line([*map(escape, table.stubs[row]), *(_cell(column, row) for column in table.columns)]) for row in rows),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         *([r"\par\smallskip\raggedright", *(escape(note) + r"\par" for note in notes)] if notes else []),
         r"\end{table}",
     ]

@@ -11,7 +11,7 @@ MISSING = "-"
 
 
 def with_error(value: float, error: float) -> tuple[str, str]:
-    """Both rounded at the error's first digit, or at its second if the error starts with less than 3.55."""
+    """Both rounded at the error's first digit, or at its second if the error then reads 10 to 35."""
     if not math.isfinite(value):
         return significant(value), ""
     if not 0 < error < math.inf:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 WRITERS = {"table": terminal_text, "markdown": markdown_text, "latex": latex_text}
 FORMATS = (*WRITERS, "csv")
 MOST_MESSAGES = 5
+MOST_ACROSS = 5
 
 
 def render(
@@ -39,11 +40,18 @@ def render(
     return "\n".join(parts)
 
 
+def coverage_keys(results: Results) -> list[str]:
+    """What goes across a table of coverage alone: the estimators or else the sample sizes, if a page can hold them."""
+    summary = results.summary()
+    return [key for key in ("estimator", "n") if 1 < summary[key].nunique() <= MOST_ACROSS][:1]
+
+
 def _message_text(messages: pd.DataFrame) -> str:
     lines = []
     for row in messages.head(MOST_MESSAGES).to_dict("records"):
         verb = "failed" if row["status"] == "failed" else "warned"
-        text = f"{label(row['estimator'])} {verb} in {row['count']:,} rows: {shorten(label(row['message']), 300)}"
+        rows = f"{row['count']:,} row{'s' * (row['count'] > 1)}"
+        text = f"{label(row['estimator'])} {verb} in {rows}: {shorten(label(row['message']), 300)}"
         lines += wrap(text, indent="   ")
     if len(messages) > MOST_MESSAGES:
         lines.append(f"The column 'message' has {len(messages) - MOST_MESSAGES:,} more.")

@@ -54,6 +54,8 @@ def _against_key(
 ) -> StudyFigure:
     key = view.horizontal_key()
     x = Horizontal(view.rows[key], view.estimators)
+    if log:
+        x = x.without_shifts()
     reference_name, reference_values = reference
     legend = view.legend + [(reference_name, REFERENCE)] * bool(np.isfinite(reference_values(view.rows)).any())
     sheet = Sheet(view, [key, "estimator"], key, [title], legend, (x.width, 1.9))

@@ -39,7 +39,7 @@ def fit_rate(n: np.ndarray, sd: np.ndarray, error: np.ndarray) -> tuple[float, f
 
 class Rates:
     def __init__(self, view: View, panels: list[Panel], column: str) -> None:
-        self.x = Horizontal(view.rows["n"], view.estimators)
+        self.x = Horizontal(view.rows["n"], view.estimators).without_shifts()
         self._view, self._column, self._measure = view, column, f"{column}_sd"
         self._ranges = shared_ranges(panels, lambda rows: scale_setting(rows, column, self._limits(rows)))
         self._text_columns = 2 if len(view.estimators) > 2 and self.x.width > 3.5 else 1

@@ -41,6 +41,12 @@ class Horizontal:
         text_width = 0 if numeric else len(self.values) * (max(map(len, self._texts)) + 1) / CHARACTERS_PER_INCH
         self.width = float(np.clip(max(text_width, 0.09 * len(self.values) * len(estimators)), 2.4, 5.6))
 
+    def without_shifts(self) -> Horizontal:
+        """For a steep curve, on which a point moved sideways would seem to lie above or below it."""
+        if self.continuous:
+            self._shifts = dict.fromkeys(self._shifts, 0.0)
+        return self
+
     def at(self, values: pd.Series, estimator: str | None = None) -> np.ndarray:
         places = self._places[self.values.get_indexer(values)] + (0 if estimator is None else self._shifts[estimator])
         return self._unscaled(places)

@@ -16,6 +16,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from PIL import Image
 
 from simstudy_tmle.reporting.figures.drawing import OFF_SCALE
 from simstudy_tmle.reporting.figures.style import GRID, INK, LARGE, MUTED, NORMAL, SMALL, Style
@@ -40,6 +41,13 @@ class StudyFigure(Figure):
         with matplotlib.rc_context(settings), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from font")
             self.savefig(buffer, format=format, dpi=dpi, facecolor="white", metadata=NO_DATES.get(format))
+        return buffer.getvalue()
+
+    def to_small_png(self, dpi: int = 110) -> bytes:
+        """With a palette of 256 colours, which takes a third of the space."""
+        buffer = io.BytesIO()
+        image = Image.open(io.BytesIO(self.to_bytes("png", dpi))).convert("RGB")
+        image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(buffer, "png", dpi=(dpi, dpi))
         return buffer.getvalue()
 
     def _repr_png_(self) -> bytes:

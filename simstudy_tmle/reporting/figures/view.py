@@ -84,6 +84,7 @@ class View:
         keys = [key for key in varying_keys(self.results) if key not in inside and self.rows[key].nunique() > 1]
         if "n" in keys:
             self._keep_sizes_that_fit(keys, most)
+            keys = [key for key in keys if self.rows[key].nunique() > 1]
         labels, place = positions(self.rows, keys)
         if len(labels) > most:
             self.notes.append(f"Only the first {most} of {len(labels):,} panels are drawn.")

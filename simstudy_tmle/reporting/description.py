@@ -1,0 +1,97 @@
+"""A study file in words and equations. It works from the file as written, so it needs no plugins."""
+
+from __future__ import annotations
+
+import html
+from dataclasses import dataclass, field
+from typing import Any
+
+from simstudy_tmle.errors import InputError, Problems
+from simstudy_tmle.language.nodes import Name, Node, Range, walk
+from simstudy_tmle.language.parser import parse
+from simstudy_tmle.reporting import mathml
+from simstudy_tmle.study.document import read_yaml
+
+METHODS = {
+    "naive": "unadjusted contrast of group means",
+    "gcomp": "regression adjustment (g-computation)",
+    "ipw": "inverse probability weighting",
+    "aipw": "augmented inverse probability weighting (one-step)",
+    "tmle": "targeted maximum likelihood",
+    "drtmle": "TMLE with doubly robust inference",
+    "plugin": "the sample mean, variance or quantile",
+}
+
+
+@dataclass(frozen=True)
+class Equation:
+    """`markup` is HTML. A `for` line has the equations that it repeats."""
+
+    markup: str
+    repeated: list[Equation] = field(default_factory=list)
+
+
+def study_data(text: str) -> dict[str, Any]:
+    data = read_yaml(text, "study.yaml", Problems()).data
+    return data if isinstance(data, dict) else {}
+
+
+def equations(block: dict[str, Any] | None) -> list[Equation]:
+    return [_equation(str(key), entry) for key, entry in (block or {}).items()]
+
+
+def parameters(data: dict[str, Any]) -> list[Equation]:
+    """Without those that every grid sets, whose written value is never used."""
+    grids = data.get("grid") or {}
+    grids = grids if isinstance(grids, list) else [grids]
+    written = data.get("dgp", {}).get("parameters") or {}
+    return equations({name: entry for name, entry in written.items() if not all(name in grid for grid in grids)})
+
+
+def regimes(data: dict[str, Any]) -> dict[str, str]:
+    return {name: _or_as_written(entry) for name, entry in (data.get("regimes") or {}).items()}
+
+
+def settings(entry: Any) -> str:
+    """Settings on one line, as in a study file."""
+    if isinstance(entry, dict):
+        return ", ".join(f"{key}: {_nested(part)}" for key, part in entry.items())
+    if isinstance(entry, list):
+        return f"[{', '.join(map(_nested, entry))}]"
+    return "" if entry is None else str(entry).lower() if isinstance(entry, bool) else str(entry)
+
+
+def _nested(entry: Any) -> str:
+    return f"{{{settings(entry)}}}" if isinstance(entry, dict) else settings(entry)
+
+
+def _equation(key: str, entry: Any) -> Equation:
+    try:
+        if isinstance(entry, dict):
+            _, index, _, span = key.split(maxsplit=3)
+            header = mathml.value(Name(index)) + mathml.operator("=") + mathml.value(parse(span))
+            return Equation(f"<span>For </span>{mathml.formula(header)}:", equations(entry))
+        drawn = isinstance(entry, str) and mathml.is_distribution(parse(entry))
+        return Equation(
+            mathml.formula(_target(parse(key)) + mathml.operator("∼" if drawn else "=") + _right_side(entry))
+        )
+    except (InputError, ValueError, AssertionError):
+        return Equation(f"<code>{html.escape(settings({key: entry}))}</code>")
+
+
+def _target(node: Node) -> str:
+    markup = mathml.value(node)
+    return mathml.fenced(markup) if any(isinstance(part, Range) for part in walk(node)) else markup
+
+
+def _right_side(entry: Any) -> str:
+    if isinstance(entry, list):
+        return mathml.fenced(mathml.listed([_right_side(part) for part in entry]))
+    return mathml.value(parse(str(int(entry) if isinstance(entry, bool) else entry)))
+
+
+def _or_as_written(entry: Any) -> str:
+    try:
+        return mathml.formula(_right_side(entry))
+    except (InputError, AssertionError):
+        return f"<code>{html.escape(settings(entry))}</code>"
