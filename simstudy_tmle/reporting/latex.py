@@ -47,7 +47,7 @@ def _float(table: Table, start: int) -> str:
     lines = [
         r"\begin{table}[htbp]",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{escape(table.caption)}{', continued' * (start > 0)}}}",
+        rf"\caption{{{escape(table.caption)}{', continued' * (start > 0)}}}\smallskip",
         rf"\makebox[\linewidth]{{\begin{{tabular}}{{{alignment}}}",  # A wide table spreads into both margins.
         r"\toprule",
         *_spanning_lines(table),
