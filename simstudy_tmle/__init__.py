@@ -1,0 +1,53 @@
+"""Simulation studies of causal estimators. Names are imported on first use, so that the command starts quickly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from simstudy_tmle.errors import InputError, RunError, SimstudyError, StudyError
+from simstudy_tmle.version import __version__
+
+if TYPE_CHECKING:
+    from simstudy_tmle.api import estimate, replay, run, run_share, sample
+    from simstudy_tmle.diagnostics.functionals import gateaux, leave_one_out
+    from simstudy_tmle.plugins import distribution, estimator, learner, load_plugin
+    from simstudy_tmle.reporting.results import Results, read_results
+    from simstudy_tmle.reporting.summary import summarize
+    from simstudy_tmle.study.loading import load
+    from simstudy_tmle.study.model import Study
+
+_HOMES = ("plugins", "study.loading", "reporting.summary", "diagnostics.functionals", "api")
+
+__all__ = [
+    "InputError",
+    "Results",
+    "RunError",
+    "SimstudyError",
+    "Study",
+    "StudyError",
+    "__version__",
+    "distribution",
+    "estimate",
+    "estimator",
+    "gateaux",
+    "learner",
+    "leave_one_out",
+    "load",
+    "load_plugin",
+    "read_results",
+    "replay",
+    "run",
+    "run_share",
+    "sample",
+    "summarize",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f"{__name__}.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -29,3 +29,9 @@ def both(first: Array | None, second: Array | None) -> Array | None:
     if first is None or second is None:
         return second if first is None else first
     return first & second
+
+
+def weighted(weights: Any, values: Any) -> Any:
+    """The product, in which a weight of 0 also silences a blank or invalid value."""
+    product = weights * values
+    return product if np.isfinite(product.sum()) else np.where(weights == 0, 0.0, product)

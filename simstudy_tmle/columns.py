@@ -27,7 +27,10 @@ _MEASURES = (
     *("bias_eliminated_coverage", "power", "ci_width", "relative_precision"),
 )
 _STATISTICS = ("mean", "sd", "iqr", "root_n_sd")
-_SUMMARIES = (*_MEASURES, *(f"{term}_{kind}" for term in (*TERMS, "remainder_left", "influence_gap") for kind in _STATISTICS))
+_SUMMARIES = (
+    *_MEASURES,
+    *(f"{term}_{kind}" for term in (*TERMS, "remainder_left", "influence_gap") for kind in _STATISTICS),
+)
 
 # Names that a grid key cannot take.
 RESERVED = frozenset(

@@ -14,6 +14,7 @@ from simstudy_tmle.arrays import logit
 from simstudy_tmle.language.functions import special
 from simstudy_tmle.language.nodes import Node, Number, call, substitute
 from simstudy_tmle.language.parser import parse
+from simstudy_tmle.plugins import Plugin
 
 Support = Literal["continuous", "finite", "count", "unknown"]
 
@@ -31,7 +32,7 @@ class Distribution:
     cdf: str | None = field(default=None, repr=False)
     density: str | None = field(default=None, repr=False)
     support: Support = field(default="continuous", repr=False)
-    source: str = ""
+    plugin: Plugin | None = None
 
     def draw(self, uniform: Any, args: list[Any]) -> Any:
         return self.checked(self.quantile(uniform, *args), args)
@@ -47,7 +48,9 @@ class Distribution:
         template = getattr(self, which)
         if template is None:
             return None
-        return substitute(parse(template), {"x": x or Number(0.0), **dict(zip(self.arguments or (), args, strict=True))})
+        return substitute(
+            parse(template), {"x": x or Number(0.0), **dict(zip(self.arguments or (), args, strict=True))}
+        )
 
     def levels(self, args: tuple[Node, ...]) -> int | None:
         """The number of values 0, 1, ... that a draw can take, if that is fixed."""

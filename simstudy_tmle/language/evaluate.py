@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from simstudy_tmle.arrays import Array, both
 from simstudy_tmle.errors import Place, Problem, StudyError
 from simstudy_tmle.language.functions import EVERY_FUNCTION
-from simstudy_tmle.language.nodes import Call, Draw, Name, Node, Number
+from simstudy_tmle.language.nodes import Call, Draw, Name, Node, Number, names
 
 # Gives a draw its value, from its evaluated arguments. Asked twice, it answers the same.
 Source = Callable[[Draw, list[Any]], Any]
@@ -26,6 +27,10 @@ class Variable:
     name: str
     tree: Node
     place: Place = field(default=Place(), repr=False, compare=False)
+
+    @cached_property
+    def parents(self) -> set[str]:
+        return names(self.tree)
 
 
 def from_uniforms(uniform: Callable[[str], Array]) -> Source:

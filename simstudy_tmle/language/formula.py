@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Literal
 
@@ -36,8 +36,11 @@ Term = tuple[Factor, ...]
 
 @dataclass(frozen=True)
 class Formula:
+    """`takes_default` says that the default columns went in, through `.` or because nothing was written."""
+
     terms: tuple[Term, ...]
     intercept: bool = True
+    takes_default: bool = field(default=False, repr=False, compare=False)
 
     @cached_property
     def text(self) -> str:
@@ -66,7 +69,7 @@ def compile_formula(node: Node, scope: Scope, default: Sequence[Factor]) -> Form
     terms = sorted(algebra.terms(node), key=len)
     if not terms and not algebra.intercept:
         raise InputError("the formula has no terms and no intercept")
-    return Formula(tuple(terms), algebra.intercept)
+    return Formula(tuple(terms), algebra.intercept, any(isinstance(part, Dot) for part in walk(node)))
 
 
 class _Algebra:

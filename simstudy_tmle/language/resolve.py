@@ -128,12 +128,12 @@ class Scope:
     def _name(self, name: str) -> Node:
         if name in self.indices:
             return Number(float(self.indices[name]))
+        if name in self.columns:
+            return Name(name)
         if name in self.constants:
             if np.ndim(self.constants[name]):
                 raise InputError(f"'{name}' is a list; choose an entry, such as {name}[1]")
             return Number(float(self.constants[name]))
-        if name in self.columns:
-            return Name(name)
         if name in self.refused:
             raise InputError(f"'{name}' {self.refused[name]}")
         if name.lower() == "pi":
@@ -142,7 +142,9 @@ class Scope:
 
     def _element(self, name: str, subscript: tuple[int, ...]) -> Node:
         if np.ndim(values := self.constants.get(name, 0.0)):
-            if len(subscript) != values.ndim or not all(1 <= i <= n for i, n in zip(subscript, values.shape, strict=True)):
+            if len(subscript) != values.ndim or not all(
+                1 <= i <= n for i, n in zip(subscript, values.shape, strict=True)
+            ):
                 size = " by ".join(map(str, values.shape))
                 raise InputError(f"{name}{list(subscript)} does not exist: '{name}' has {size} entries, counted from 1")
             return Number(float(values[tuple(index - 1 for index in subscript)]))

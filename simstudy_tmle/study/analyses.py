@@ -111,6 +111,8 @@ class _Settings:
 
     def folds(self) -> int | str:
         if self["folds"] in self.context.fold_columns:
+            if self["repeats"] != "1":
+                self.problems.add(self.at("repeats"), "a column of folds is one split, so it cannot be repeated")
             return str(self["folds"])
         return int(self.number("folds", 1, self.scope.constants["n"], whole=True))
 
@@ -140,7 +142,9 @@ class _Settings:
             if self[role] and not steps and self.layout.steps:
                 hint = "; the model of a missing outcome goes under censoring" if self.layout.censoring else ""
                 raise InputError(f"there is a {role} model, but roles names no {column}{hint}")
-            for step, layer in zip(steps, per_time(self[role] or [{}], steps, self.layout) if steps else [], strict=True):
+            for step, layer in zip(
+                steps, per_time(self[role] or [{}], steps, self.layout) if steps else [], strict=True
+            ):
                 models[step.time] = self.slot(role, step).model(layer, self.at(role))
                 if role == "propensity":
                     methods.check_propensity(models[step.time], step)

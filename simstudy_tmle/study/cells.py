@@ -18,10 +18,11 @@ from simstudy_tmle.study.dgp import VariableReader, read_parameters
 from simstudy_tmle.study.document import Document
 from simstudy_tmle.study.estimands import read_estimands
 from simstudy_tmle.study.grid import Point
-from simstudy_tmle.study.model import CONTINUOUS, Analysis, Cell, Decomposition, Process
+from simstudy_tmle.study.model import Cell, Decomposition, Process
 from simstudy_tmle.study.process import build_process, distributions
 from simstudy_tmle.study.roles import Roles
 from simstudy_tmle.study.schema import StudySpec
+from simstudy_tmle.study.sizes import values_per_row
 
 POPULATION_SIZE = {"quadrature": 8192, "sample": 500_000}
 LARGEST_DEFAULT_SIZE = 2**20
@@ -38,7 +39,9 @@ class CellBuilder:
         """The cell, or None after problems that leave nothing to go on with."""
         n, variant = point["n"][0], point.get("variant", ("base",))[0]
         written = {
-            name: point[name] if name in point and name not in ("n", "variant") else (value, self.document.place("dgp", "parameters", name))
+            name: point[name]
+            if name in point and name not in ("n", "variant")
+            else (value, self.document.place("dgp", "parameters", name))
             for name, value in self.spec.dgp.parameters.items()
         }
         before = self.problems.count
@@ -51,10 +54,14 @@ class CellBuilder:
         estimands = read_estimands(self.spec, process.layout, scope, self.document, self.problems)
         analyses = AnalysisReader(self.document, process.layout, scope, estimands, self.problems).read(self.spec)
         with self.problems.at(point["n"][1]):
-            enforce("bytes of memory for one replicate", 8 * n * values_per_row(process, analyses))
+            enforce(
+                "bytes of memory for one replicate",
+                8 * n * values_per_row(len(process.variables), process.layout, analyses),
+            )
         keys = {key: variant if key == "variant" else _label(constants[key]) for key in grid_keys}
         decomposition = self._decomposition(n, scope)
-        return Cell(keys, n, self.seed, process, tuple(estimands), tuple(analyses), decomposition, self.spec.empirical_influence)
+        influence = self.document.place("empirical_influence") if self.spec.empirical_influence else None
+        return Cell(keys, n, self.seed, process, tuple(estimands), tuple(analyses), decomposition, influence)
 
     def _process(self, scope: Scope, variant: str) -> tuple[Process, Scope] | None:
         """Cells that differ only in what the process does not use share it."""
@@ -71,7 +78,9 @@ class CellBuilder:
         roles = Roles.read(self.spec.roles, scope, self.document, problems)
         replacement = None if variant == "base" else (variant, dgp.variants[variant])
         with problems.at(self.document.place("dgp")):
-            variables, scope = VariableReader(self.document, scope, problems).read(dgp.variables, replacement, roles.observed)
+            variables, scope = VariableReader(self.document, scope, problems).read(
+                dgp.variables, replacement, roles.observed
+            )
             before = problems.count
             roles.check([variable.name for variable in variables], scope.starts, problems)
             if problems.count == before and variables:
@@ -101,16 +110,3 @@ def _label(value: Any) -> Any:
     if np.ndim(value):
         return "[" + ", ".join(str(_label(entry)) for entry in value) + "]"
     return int(value) if float(value).is_integer() and abs(value) < 1e15 else float(value)
-
-
-def design_width(analyses: list[Analysis] | tuple[Analysis, ...]) -> int:
-    formulas = [model.formula for analysis in analyses for model in analysis.models if model.formula]
-    return max((1 + sum(math.prod(factor.size for factor in term) for term in formula.terms) for formula in formulas), default=0)
-
-
-def values_per_row(process: Process, analyses: list[Analysis] | tuple[Analysis, ...]) -> int:
-    """Roughly how many numbers the analysis of one row holds at once."""
-    steps = process.layout.steps
-    branches = 25 if any(step.treatment and step.levels == CONTINUOUS for step in steps) else 3
-    folds = max((analysis.folds for analysis in analyses if isinstance(analysis.folds, int)), default=1)
-    return 4 + 2 * len(process.variables) + len(steps) * ((branches + 2) * design_width(analyses) + 10 * folds + 20)

@@ -27,7 +27,9 @@ def expression(value: Any) -> Node:
     if isinstance(value, int | float):
         return Number(float(value))
     if not isinstance(value, str):
-        raise InputError("this is empty" if value is None else f"expected an expression, not {shorten(repr(value), 50)}")
+        raise InputError(
+            "this is empty" if value is None else f"expected an expression, not {shorten(repr(value), 50)}"
+        )
     return parse(value)
 
 
@@ -73,7 +75,9 @@ class VariableReader:
     scope: Scope
     problems: Problems
 
-    def read(self, variables: Any, variant: tuple[str, Any] | None, with_role: Collection[str]) -> tuple[list[Variable], Scope]:
+    def read(
+        self, variables: Any, variant: tuple[str, Any] | None, with_role: Collection[str]
+    ) -> tuple[list[Variable], Scope]:
         """The variables that are not constants, and the scope with those that are."""
         definitions = self._definitions(variables, ("dgp", "variables"))
         if variant:
@@ -142,7 +146,9 @@ class VariableReader:
         later = dict.fromkeys(definitions, "is used before it is defined; variables go in time order")
         joint: dict[str, Node] = {}
         for column, definition in definitions.items():
-            scope = replace(self.scope, constants=constants, columns=variables, refused=later, indices=definition.indices)
+            scope = replace(
+                self.scope, constants=constants, columns=variables, refused=later, indices=definition.indices
+            )
             tree: Node = Name(column)  # after an error it stays a variable, so that its users are not blamed
             with self.problems.at(definition.place):
                 node = expression(definition.value)

@@ -117,7 +117,9 @@ class _Reader:
             enforce("values in a study file, with aliases expanded", self.count)
             enforce("levels of nesting", depth)
             if not _PLAIN_TAG.fullmatch(str(node.tag)):
-                raise InputError(f"a study file is data, so the tag '{node.tag}' is refused; quote text that starts with !")
+                raise InputError(
+                    f"a study file is data, so the tag '{node.tag}' is refused; quote text that starts with !"
+                )
         if isinstance(node, ScalarNode):
             return node.value if node.style else _typed(node.value)
         if isinstance(node, SequenceNode):

@@ -33,7 +33,9 @@ def constant_regime(layout: Layout, value: float, name: str = "") -> Regime:
     return Regime(tuple(Number(value) if step.treatment else None for step in layout.steps), name)
 
 
-def read_estimands(spec: Question, layout: Layout, scope: Scope, document: Document, problems: Problems) -> list[Estimand]:
+def read_estimands(
+    spec: Question, layout: Layout, scope: Scope, document: Document, problems: Problems
+) -> list[Estimand]:
     regimes = {name: constant_regime(layout, value, name) for name, value in PREDEFINED.items()}
     for name, texts in spec.regimes.items():
         regimes[name] = Regime((), name)  # stays empty after an error, so that its estimands are not blamed
@@ -76,7 +78,9 @@ def _check_rule(rule: Node, step: Step) -> None:
             f"the treatment '{step.treatment}' is continuous, so a regime must be a distribution, such as normal(1, 1)"
         )
     if step.levels and isinstance(rule, Number) and rule.value not in range(step.levels):
-        raise InputError(f"the treatment '{step.treatment}' takes the values 0 to {step.levels - 1}, not {rule.value:g}")
+        raise InputError(
+            f"the treatment '{step.treatment}' takes the values 0 to {step.levels - 1}, not {rule.value:g}"
+        )
 
 
 class _Reader:

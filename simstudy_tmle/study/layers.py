@@ -43,7 +43,9 @@ def _model(spec: ModelSpec, path: KeyPath, document: Document, learners: Collect
         named = not isinstance(value, str) or value.lower() in learners or value.startswith("sklearn.")
         return {"learner" if named else "formula": Written(value, document.place(*path))}
     layer = {key: Written(getattr(spec, key), document.place(*path, key)) for key in spec.model_fields_set - {"params"}}
-    layer |= {f"params.{name}": Written(value, document.place(*path, "params", name)) for name, value in spec.params.items()}
+    layer |= {
+        f"params.{name}": Written(value, document.place(*path, "params", name)) for name, value in spec.params.items()
+    }
     if "library" in layer:
         members = [_model(model, (*path, "library", i), document, learners) for i, model in enumerate(spec.library)]
         layer["library"] = Written(members, layer["library"].place)

@@ -15,19 +15,13 @@ from simstudy_tmle.limits import enforce
 from simstudy_tmle.study import methods
 from simstudy_tmle.study.cells import CellBuilder
 from simstudy_tmle.study.document import Document, plain, read_yaml
+from simstudy_tmle.study.examples import shipped
 from simstudy_tmle.study.grid import read_grid
 from simstudy_tmle.study.model import Cell, Study
 from simstudy_tmle.study.schema import StudySpec
 from simstudy_tmle.study.validation import validate
 
 StudyLike = Study | str | PathLike[str] | Mapping[str, Any]
-
-
-def shipped() -> dict[str, Path]:
-    """The shipped studies: inside the package once it is installed, and beside it in a checkout."""
-    package = Path(__file__).resolve().parent.parent
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def load(study: StudyLike, overrides: Mapping[str, Any] | None = None) -> Study:
@@ -103,7 +97,9 @@ def _build(document: Document, name: str, overrides: Mapping[str, Any] | None, p
     problems.raise_any()
     notices = (text for cell in cells for each in cell.analyses for text in methods.notices(each, cell.process.layout))
     name = spec.name or name
-    return Study(name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), document.as_yaml(), document.data)
+    return Study(
+        name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), document.as_yaml(), document.data
+    )
 
 
 def _cells(spec: StudySpec, seed: int, document: Document, problems: Problems) -> tuple[Cell, ...]:

@@ -49,7 +49,7 @@ def _obstacle(analysis: Analysis, estimand: Estimand, layout: Layout) -> str | N
 def settled(analysis: Analysis, estimands: Sequence[Estimand]) -> Analysis:
     """The analysis with its kind of standard error decided, and with defaults for what its method ignores."""
     method = analysis.method
-    if analysis.folds == 1 or isinstance(analysis.folds, str):
+    if analysis.folds == 1:
         analysis = replace(analysis, repeats=1)
     analysis = replace(analysis, se=_standard_error(analysis, estimands))
     blank = Analysis(analysis.scenario, analysis.estimator, method, level=analysis.level, se=analysis.se)
@@ -97,15 +97,15 @@ def notices(analysis: Analysis, layout: Layout) -> Iterator[str]:
         yield f"{who}: gcomp has no valid standard error without GLMs, so no coverage either; se: bootstrap gives one"
     if analysis.method == "gcomp" and analysis.se == "influence":
         yield f"{who}: the influence-function standard error is not valid for gcomp"
-    if not analysis.per_arm and any(map(_omits_treatment, analysis.outcome, layout.steps, [layout] * len(layout.steps))):
+    if not analysis.per_arm and any(
+        map(_omits_treatment, analysis.outcome, layout.steps, [layout] * len(layout.steps))
+    ):
         yield f"scenario '{analysis.scenario}': the pooled outcome model leaves out the treatment"
-    if reductions := analysis.reductions:
-        reduced = (reductions.outcome, reductions.propensity, reductions.residual)
-        if any(_is_trees(member) for model in reduced if model for member in model.members):
-            yield (
-                f"{who}: a forest or boosting reduction falls outside the entropy condition, so the interval may not "
-                "hold with one model wrong; use a spline or a kernel"
-            )
+    if any(map(_is_trees, analysis.reduced_models)):
+        yield (
+            f"{who}: a forest or boosting reduction falls outside the entropy condition, so the interval may not "
+            "hold with one model wrong; use a spline or a kernel"
+        )
 
 
 def _omits_treatment(model: Model | None, step: Step, layout: Layout) -> bool:
@@ -118,4 +118,6 @@ def _omits_treatment(model: Model | None, step: Step, layout: Layout) -> bool:
 
 def _is_trees(model: Model) -> bool:
     described = f"{type(model.template).__module__} {model.template!r}".lower() if model.template is not None else ""
-    return model.learner in ("forest", "boosting") or any(word in described for word in ("forest", "boost", "tree", "lgbm"))
+    return model.learner in ("forest", "boosting") or any(
+        word in described for word in ("forest", "boost", "tree", "lgbm")
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,20 @@ from simstudy_tmle.language.nodes import Node, draws, names
 from simstudy_tmle.plugins import Plugin
 
 CONTINUOUS = 0
+
+
+class _Identified:
+    """Hashes by a digest of the contents, taken once: these are large trees, and keys of many caches."""
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identified) and self.digest == other.digest
 
 
 @dataclass(frozen=True)
@@ -32,13 +47,18 @@ class Step:
     past: tuple[str, ...]
 
     @property
+    def mechanisms(self) -> list[str]:
+        """The models that this step's weight needs."""
+        return [role for role, column in (("propensity", self.treatment), ("censoring", self.censoring)) if column]
+
+    @property
     def known(self) -> tuple[str, ...]:
         """What an outcome regression or a censoring model may condition on."""
         return (*self.history, self.treatment) if self.treatment else self.history
 
 
-@dataclass(frozen=True)
-class Layout:
+@dataclass(frozen=True, eq=False)
+class Layout(_Identified):
     """The observed data as estimators see them: columns in time order, and their roles."""
 
     columns: tuple[str, ...]
@@ -68,35 +88,32 @@ class Layout:
         return tuple(step.outcome for step in self.steps if step.outcome and self.survival)
 
 
-@dataclass(frozen=True)
-class Process:
+@dataclass(frozen=True, eq=False)
+class Process(_Identified):
     """Every variable, hidden and derived ones too, in order."""
 
     variables: tuple[Variable, ...]
     layout: Layout
 
+    @cached_property
+    def plugins(self) -> list[Plugin]:
+        laws = {
+            draw.distribution.name: draw.distribution for variable in self.variables for draw in draws(variable.tree)
+        }
+        return [law.plugin for law in laws.values() if law.plugin]
 
-@dataclass(frozen=True)
-class Regime:
+
+@dataclass(frozen=True, eq=False)
+class Regime(_Identified):
     """The treatment at each step; None where a step has none."""
 
     rules: tuple[Node | None, ...]
-    name: str = field(default="", compare=False, repr=False)
-    place: Place = field(default=Place(), compare=False, repr=False)
+    name: str = ""
+    place: Place = field(default=Place(), repr=False)
 
     @cached_property
     def stochastic(self) -> bool:
         return any(draws(rule) for rule in self.rules if rule)
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash(self.rules)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __reduce__(self) -> tuple[Any, ...]:  # a hash does not hold in another process
-        return Regime, (self.rules, self.name, self.place)
 
 
 @dataclass(frozen=True)
@@ -125,7 +142,7 @@ class Estimand:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(_Identified):
     """A nuisance model. `learner` is a built-in name, `sklearn`, `plugin`, `oracle` or `known`."""
 
     learner: str
@@ -137,11 +154,6 @@ class Model:
     template: Any = field(default=None, repr=False)
     template_digest: str = ""
     place: Place = field(default=Place(), repr=False)
-
-    @cached_property
-    def key(self) -> str:
-        """Equal for models that compute the same, so that they are fitted once."""
-        return repr(self)
 
     @property
     def is_fixed(self) -> bool:
@@ -176,8 +188,8 @@ class Reductions:
     tol: float | None
 
 
-@dataclass(frozen=True)
-class Analysis:
+@dataclass(frozen=True, eq=False)
+class Analysis(_Identified):
     """One scenario and estimator. The models have one entry per step, None where a step needs none."""
 
     scenario: str = field(repr=False)
@@ -202,11 +214,20 @@ class Analysis:
     params: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def nuisance_models(self) -> list[Model]:
+        """The outcome, propensity and censoring models, with the members of super learners."""
+        return [
+            member for model in (*self.outcome, *self.propensity, *self.censoring) if model for member in model.members
+        ]
+
+    @property
+    def reduced_models(self) -> list[Model]:
+        reduced = self.reductions and (self.reductions.outcome, self.reductions.propensity, self.reductions.residual)
+        return [member for model in reduced or () if model for member in model.members]
+
+    @property
     def models(self) -> list[Model]:
-        """Every model, with the members of super learners."""
-        reduced = (self.reductions.outcome, self.reductions.propensity, self.reductions.residual) if self.reductions else ()
-        models = (*self.outcome, *self.propensity, *self.censoring, *reduced)
-        return [member for model in models if model for member in model.members]
+        return self.nuisance_models + self.reduced_models
 
     @property
     def plugins(self) -> list[Plugin]:
@@ -223,7 +244,7 @@ class Decomposition:
 
 @dataclass(frozen=True)
 class Cell:
-    """One point of the grid. `keys` holds its value of every grid key."""
+    """One point of the grid. `keys` holds its value of every grid key; `empirical_influence` is where it was asked for."""
 
     keys: dict[str, Any]
     n: int
@@ -232,7 +253,7 @@ class Cell:
     estimands: tuple[Estimand, ...]
     analyses: tuple[Analysis, ...]
     decomposition: Decomposition | None
-    empirical_influence: bool
+    empirical_influence: Place | None
 
     @property
     def label(self) -> str:

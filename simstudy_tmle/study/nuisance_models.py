@@ -74,7 +74,9 @@ class Slot:
         if "library" in layer:
             raise InputError("only super_learner takes a library")
         formula = self._formula(features)
-        with located(next((written.place for key, written in layer.items() if key.startswith("params.")), self._at(layer))):
+        with located(
+            next((written.place for key, written in layer.items() if key.startswith("params.")), self._at(layer))
+        ):
             if name in learner_params.BUILT_IN:
                 return self._built_in(name, formula, params)
         if plugin := plugins.registered("learner").get(name):
@@ -90,7 +92,7 @@ class Slot:
 
     def _formula(self, written: Written | None) -> Formula:
         if written is None:
-            return Formula(tuple((factor,) for factor in self.default))
+            return Formula(tuple((factor,) for factor in self.default), takes_default=True)
         with located(written.place):
             left, right = split_sides(written.value)
             if left and self.left_sides and not set(self.scope.column_names(left)) <= set(self.left_sides):
@@ -114,7 +116,11 @@ class Slot:
 
         template = learner_params.sklearn_estimator(learner, params)
         if is_classifier(template) and not self.probability:
-            response = f"signed response; {self._signed_hint()}" if self.response == "signed" else f"continuous {self.response}"
+            response = (
+                f"signed response; {self._signed_hint()}"
+                if self.response == "signed"
+                else f"continuous {self.response}"
+            )
             raise InputError(f"{type(template).__name__} is a classifier, which cannot fit a {response}")
         return Model("sklearn", formula, template=template, template_digest=joblib.hash(template))
 

@@ -62,6 +62,4 @@ def _plugged(plugin: plugins.Plugin) -> Distribution:
 
     arguments = tuple(inspect.signature(plugin.function).parameters)[1:]
     mean = plugin.option("mean")
-    return Distribution(
-        plugin.name, arguments, quantile, lambda *_: True, "", mean, support="unknown", source=f"{plugin.source} {mean}"
-    )
+    return Distribution(plugin.name, arguments, quantile, lambda *_: True, "", mean, support="unknown", plugin=plugin)

@@ -71,7 +71,9 @@ class Roles:
         for time, group in enumerate(groups, start):
             history = tuple(free[: free.index(next(iter(group.values())))])
             past = tuple(name for name in history if name in usable)
-            steps.append(Step(time, group.get("treatment"), 2, group.get("censoring"), group.get("outcome"), history, past))
+            steps.append(
+                Step(time, group.get("treatment"), 2, group.get("censoring"), group.get("outcome"), history, past)
+            )
         return Layout(tuple(columns), tuple(derived), tuple(steps), len(self["outcome"]) > 1, True)
 
     def _groups(self, columns: list[str]) -> list[dict[str, str]]:

@@ -52,7 +52,9 @@ class ModelSpec(Section):
     """A learner with its features, or a known function."""
 
     written: Any = Field(None, json_schema_extra={"readOnly": True})
-    learner: Any = Field(None, description="glm, lasso, ridge, gam, kernel, forest, boosting, super_learner or sklearn.*")
+    learner: Any = Field(
+        None, description="glm, lasso, ridge, gam, kernel, forest, boosting, super_learner or sklearn.*"
+    )
     features: Text = Field("", description="A formula; by default the main terms of the past")
     params: dict[str, Any] = Field({}, description="Text that starts with = is an expression")
     library: list[Annotated[ModelSpec, _as_mapping("written", Any)]] = Field([], description="For super_learner")

@@ -86,8 +86,10 @@ def _unknown_key(kind: type[BaseModel], location: KeyPath, value: Any) -> str:
     homes = {"analysis": schema.Settings, "dgp": schema.Dgp, "roles": schema.Roles}
     if len(location) == 1 and (found := [name for name, home in homes.items() if key in home.model_fields]):
         return f"unknown key '{key}' at the top level; it belongs under {' or '.join(found)}"
-    return "unknown key 'n' at the top level; it belongs under grid" if location == ("n",) else unknown(
-        "key", key, _keys(kind, location)
+    return (
+        "unknown key 'n' at the top level; it belongs under grid"
+        if location == ("n",)
+        else unknown("key", key, _keys(kind, location))
     )
 
 
@@ -115,7 +117,11 @@ def _repair(kind: type[BaseModel], data: Any, error: Any, document: Document) ->
         return path[0] not in FOUNDATIONS and not (len(path) == 1 and kind.model_fields[str(path[0])].is_required())
     if (meant := _correction(kind, error["loc"])) and meant not in holder and _close(str(path[-1]), meant):
         holder[meant] = value
-        moved = {(*path[:-1], meant, *at[len(path) :]): line for at, line in document.lines.items() if at[: len(path)] == path}
+        moved = {
+            (*path[:-1], meant, *at[len(path) :]): line
+            for at, line in document.lines.items()
+            if at[: len(path)] == path
+        }
         document.lines.update(moved)
         return True
     return not any(isinstance(part, str) and part in FOUNDATIONS for part in (path[0], meant))

@@ -1,0 +1,3 @@
+from simstudy_tmle.cli import main
+
+main()

@@ -1,0 +1,81 @@
+"""The functions that users call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from simstudy_tmle.reporting.results import Results, read_results
+from simstudy_tmle.runner import single
+from simstudy_tmle.runner.plan import Shard
+from simstudy_tmle.runner.progress import Progress
+from simstudy_tmle.runner.run import Finished, PathLike, execute, execute_share
+from simstudy_tmle.study.loading import StudyLike, load, load_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run(
+    study: StudyLike,
+    out: PathLike | None = None,
+    jobs: int | None = None,
+    *,
+    replicates: int | None = None,
+    scheduler: str | None = None,
+    figures: bool = False,
+    progress: bool = True,
+) -> Results:
+    """Run a study on `jobs` cores (by default all), or on the Dask cluster at `scheduler`.
+
+    With `out`, finished work in that folder is reused, and the rows, the summary and, if asked for, the figures are
+    written there. Without it nothing is kept on disk.
+    """
+    made: list[Results] = []
+
+    def publish(finished: Finished) -> None:
+        made.append(results := Results(**vars(finished)))
+        results.write_summary()
+        if figures:
+            results.write_figures(missing_only=True)
+
+    loaded = load(study, None if replicates is None else {"replicates": replicates})
+    finished = execute(loaded, out, jobs, scheduler, Progress(progress), publish)
+    return made[0] if made else Results(**vars(finished))
+
+
+def run_share(
+    study: StudyLike, shard: str, out: PathLike, jobs: int | None = None, *, scheduler: str | None = None
+) -> None:
+    """Compute share `"I/K"` of a study into `out`. A plain `run` afterwards gathers the shares."""
+    execute_share(load(study), Shard.parse(shard), out, jobs, scheduler, Progress())
+
+
+def sample(
+    study: StudyLike, n: int | None = None, replicate: int = 1, where: Mapping[str, Any] | None = None
+) -> pd.DataFrame:
+    """One replicate's data set, with a `fold` column if the study cross-fits.
+
+    It is that of the first cell that matches `where`, such as `{"variant": "poor_overlap"}`. `n` need not be in the grid.
+    """
+    loaded = load(study)
+    cells = single.select(loaded, where or {})
+    if n is not None:
+        cells = [cell for cell in cells if cell.n == n] or single.select(load(loaded, {"grid.n": n}), where or {})
+    return single.sample_frame(cells[0], replicate)
+
+
+def estimate(frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
+    """Analyse a data frame whose columns are in time order, by the same code as a study.
+
+    The keys are a study file's: `roles`, `regimes`, `estimands`, `analysis`, `scenarios`, `estimators` and `seed`.
+    Returns one row for each estimator and estimand.
+    """
+    return single.estimate_rows(frame, {key: value for key, value in keys.items() if value is not None})
+
+
+def replay(results: Results | PathLike, replicate: int, where: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """Compute one replicate's rows again in this process. What a learner or plugin raises is not caught."""
+    if not isinstance(results, Results):
+        results = read_results(results)
+    return single.replay_rows(load_text(results.study_text, results.manifest["name"]), replicate, where or {})

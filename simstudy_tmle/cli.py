@@ -1,0 +1,271 @@
+"""The command line: arguments and printing only. Each command imports what it needs, so that `--help` is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simstudy_tmle.errors import InputError, SimstudyError, unknown
+from simstudy_tmle.version import __version__
+
+if TYPE_CHECKING:
+    from simstudy_tmle.reporting.results import Results
+    from simstudy_tmle.study.model import Study
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a shipped study.")]
+Folder = Annotated[Path, typer.Argument(metavar="RESULTS", help="A results folder.")]
+Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key: grid.n=[100,200].")]
+Plugins = Annotated[list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="Load your own Python code.")]
+Where = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Choose a grid value, scenario, estimator or estimand.")
+]
+Jobs = Annotated[int | None, typer.Option("--jobs", "-j", help="Processes to use.  [default: all cores]")]
+Replicates = Annotated[str | None, typer.Option(metavar="R", help="Override the number of replicates.")]
+
+
+def _keys(help_: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="A,B", help=help_)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"simstudy-tmle {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """Simulation studies of causal estimators, from a short YAML file."""
+
+
+def _load_plugins(files: list[Path] | None) -> None:
+    from simstudy_tmle.plugins import load_plugin
+
+    for file in files or ():
+        load_plugin(file)
+
+
+def _study(name: str, settings: list[str] | None, plugins: list[Path] | None, replicates: str | None = None) -> "Study":
+    from simstudy_tmle.study.loading import load, parse_overrides
+
+    _load_plugins(plugins)
+    return load(
+        name, parse_overrides([*(settings or ()), *([] if replicates is None else [f"replicates={replicates}"])])
+    )
+
+
+def _results(folder: Path) -> "Results":
+    from simstudy_tmle.reporting.results import read_results
+
+    results = read_results(folder)
+    if results.unfinished:
+        print(
+            f"note: these are the rows of an earlier run; the latest is unfinished: {results.unfinished}",
+            file=sys.stderr,
+        )
+    return results
+
+
+def _pairs(texts: list[str] | None) -> dict[str, str]:
+    if wrong := [text for text in texts or () if "=" not in text]:
+        raise InputError(f"--where takes KEY=VALUE, such as n=100, not '{wrong[0]}'")
+    return {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in texts or ())}
+
+
+def _listed(text: str | None) -> list[str] | None:
+    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+
+@app.command()
+def run(
+    study: StudyName,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The results folder.  [default: results/NAME]")
+    ] = None,
+    jobs: Jobs = None,
+    replicates: Replicates = None,
+    settings: Sets = None,
+    figures: Annotated[bool, typer.Option(help="Draw the figures that apply.")] = True,
+    plugins: Plugins = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/K", help="Run share I of K; a plain run gathers them.")
+    ] = None,
+) -> None:
+    """Compute what is missing, print the summary, and write the figures."""
+    try:
+        loaded = _study(study, settings, plugins, replicates)
+        from simstudy_tmle import api
+        from simstudy_tmle.files import folder_name
+        from simstudy_tmle.reporting.tables import render
+
+        out = out or Path("results", folder_name(loaded.name))
+        if shard is not None:
+            api.run_share(loaded, shard, out, jobs, scheduler=scheduler)
+            return
+        results = api.run(loaded, out, jobs, scheduler=scheduler, figures=figures)
+    except KeyboardInterrupt:
+        print("\nInterrupted. Finished work is kept: run the same command again to resume.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    print(render(results).rstrip("\n"))
+    print(f"Results are in {out}", file=sys.stderr)
+    if (results.summary()["replicates"] == 0).any():
+        print("error: an estimator failed in every replicate of a cell; `replay` shows a traceback", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+@app.command()
+def check(study: StudyName, replicates: Replicates = None, settings: Sets = None, plugins: Plugins = None) -> None:
+    """Validate a study, and preview its truths, overlap, variables, size and run time."""
+    loaded = _study(study, settings, plugins, replicates)
+    from simstudy_tmle.runner.preview import preview
+
+    for line in preview(loaded):
+        print(line, flush=True)
+    for notice in loaded.notices:
+        print(f"note: {notice}", file=sys.stderr)
+
+
+@app.command()
+def sample(
+    study: StudyName,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.")],
+    n: Annotated[
+        float | None, typer.Option("--n", metavar="N", help="The sample size.  [default: the grid's first]")
+    ] = None,
+    replicate: Annotated[int, typer.Option(metavar="R")] = 1,
+    where: Where = None,
+    settings: Sets = None,
+    plugins: Plugins = None,
+) -> None:
+    """Write one replicate's data set."""
+    if out.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"--out must end in .csv or .parquet, not '{out.name}'")
+    loaded = _study(study, settings, plugins)
+    from simstudy_tmle import api
+    from simstudy_tmle.files import atomic
+
+    frame = api.sample(loaded, n, replicate, _pairs(where))  # type: ignore[arg-type]
+    with atomic(out) as temporary:
+        (frame.to_csv if out.suffix.lower() == ".csv" else frame.to_parquet)(temporary, index=False)
+    print(out)
+
+
+@app.command()
+def replay(
+    folder: Folder, replicate: Annotated[int, typer.Option(metavar="R")], where: Where = None, plugins: Plugins = None
+) -> None:
+    """Rerun one replicate in this process, with the full traceback."""
+    from simstudy_tmle import api
+
+    _load_plugins(plugins)
+    rows = api.replay(folder, replicate, _pairs(where))
+    for _, row in rows.iterrows():
+        print("\n".join(f"{name:<23} {value}" for name, value in row.dropna().items() if str(value)), end="\n\n")
+    raise typer.Exit(int((rows["status"] == "failed").any()))
+
+
+@app.command()
+def summary(
+    folder: Folder,
+    format: Annotated[str, typer.Option(metavar="table|csv|markdown|latex")] = "table",
+    measures: Annotated[str | None, _keys("The measures to show, such as bias,coverage.")] = None,
+    across: Annotated[str | None, _keys("The keys that go across, such as n.")] = None,
+    down: Annotated[str | None, _keys("The keys that go down, in order.")] = None,
+) -> None:
+    """Print the performance table."""
+    from simstudy_tmle.reporting.tables import render
+
+    print(render(_results(folder), format, _listed(measures), _listed(across), _listed(down)).rstrip("\n"))
+
+
+@app.command()
+def plot(
+    folder: Folder,
+    kind: Annotated[list[str] | None, typer.Option(help="A kind of figure.  [default: all that apply]")] = None,
+    format: Annotated[str, typer.Option(metavar="png|pdf|svg")] = "png",
+) -> None:
+    """Regenerate figures from the stored rows."""
+    print(*_results(folder).write_figures(kind or None, format), sep="\n")
+
+
+@app.command()
+def report(folder: Folder) -> None:
+    """Write one self-contained report.html."""
+    from simstudy_tmle.reporting.report import write_report
+
+    print(write_report(_results(folder)))
+
+
+@app.command()
+def archive(
+    folder: Folder,
+    to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where archives go.  [default: results/archive]")
+    ] = None,
+    with_replicates: Annotated[bool, typer.Option("--with-replicates", help="Add replicates.parquet.")] = False,
+) -> None:
+    """Freeze the tables and figures with their provenance, in a new folder."""
+    from simstudy_tmle.reporting.archive import archive as freeze
+
+    print(freeze(_results(folder), to, with_replicates))
+
+
+@app.command()
+def verify(
+    folder: Annotated[Path, typer.Argument(metavar="ARCHIVE")], jobs: Jobs = None, plugins: Plugins = None
+) -> None:
+    """Check an archive's checksums, rerun its study, and compare."""
+    from simstudy_tmle.reporting.verify import verify as compare
+
+    _load_plugins(plugins)
+    print(verification := compare(folder, jobs))
+    raise typer.Exit(0 if verification.ok else 1)
+
+
+@app.command()
+def init(
+    example: Annotated[str | None, typer.Argument(help="The example to copy. Without it, they are listed.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to write it.  [default: EXAMPLE.yaml]")
+    ] = None,
+) -> None:
+    """Write a commented study to start from, or list the examples."""
+    from simstudy_tmle.study.examples import examples, title_of
+
+    paths = examples()
+    if example is None and out is None:
+        print(*(f"{name:<16} {title_of(path)}" for name, path in paths.items()), sep="\n")
+        print("\n`simstudy-tmle init starter` writes starter.yaml here.", file=sys.stderr)
+        return
+    if (example := example or "starter") not in paths:
+        raise InputError(unknown("example", example, paths))
+    if (out := out or Path(f"{example}.yaml")).exists():
+        raise InputError(f"{out} exists, and is left as it is; choose another name with --out")
+    out.write_bytes(paths[example].read_bytes())
+    print(out)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of study files, for editors."""
+    import json
+
+    from simstudy_tmle.study.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # matrices are small, and idle BLAS threads spin
+    try:
+        app(prog_name="simstudy-tmle")
+    except (SimstudyError, OSError) as error:
+        print(*(f"error: {line}" for line in str(error).splitlines()), sep="\n", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError | OSError) else 1)

@@ -1,0 +1,102 @@
+"""The targeting step: a one-parameter update of a fit that makes a weighted residual average to zero."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.arrays import Array, expit, logit, weighted
+from simstudy_tmle.estimators.scaling import Limits
+from simstudy_tmle.learners import newton
+from simstudy_tmle.learners.base import Fit
+from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.process.rows import Rows
+
+SMALLEST_BOUND = 1e-12  # keeps the logit of a fit that is exactly 0 or 1 finite
+TOLERANCE = 1e-13  # tighter than a regression's, since the score is read on the outcome's own scale
+
+
+def logistic_epsilon(response: Array, offset: Array, weights: Array, covariate: Array | None, issues: Issues) -> Array:
+    """The coefficient of `covariate`, or the intercept, in a weighted logistic fit with an offset."""
+    shape = np.broadcast_shapes(offset.shape, weights.shape, response.shape)
+    used = weights != 0
+
+    def flat(values: Any) -> Array:
+        if not np.isfinite(np.sum(values)):
+            values = np.where(used, values, 0.0)
+        return np.broadcast_to(values, shape).reshape(-1, 1, shape[2])
+
+    matrix = flat(1.0 if covariate is None else covariate)
+    likelihood = newton.Logistic(np.ascontiguousarray(matrix), flat(response), flat(weights), flat(offset))
+    start = np.zeros((len(matrix), 1, 1))
+    reach = np.ones((len(matrix), 1)) if covariate is None else np.abs(matrix).max(axis=-1)
+    solution = newton.maximise(likelihood, start, reach, np.zeros((len(matrix), 1), bool), tolerance=TOLERANCE)
+    issues.fail(solution.unconverged.reshape(shape[:2]), "the targeting step did not converge")
+    return solution.coefficients.reshape(*shape[:2], 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """The map between the outcome's scale and the logit of its bounded share of the range."""
+
+    limits: Limits
+    bound: float
+
+    @property
+    def width(self) -> Array:
+        return self.limits[1] - self.limits[0]
+
+    def share(self, values: Array) -> Array:
+        return (values - self.limits[0]) / self.width
+
+    def bounded(self, values: Array) -> Array:
+        bound = max(self.bound, SMALLEST_BOUND)
+        return np.clip(self.share(values), bound, 1 - bound)
+
+    def offset(self, values: Array) -> Array:
+        return logit(self.bounded(values))
+
+    def back(self, predictor: Array) -> Array:
+        return self.limits[0] + self.width * expit(predictor)
+
+
+class Targeted(Fit):
+    """A regression moved by `epsilon` along `clever`, or along a constant. With no `scale`, the move is linear."""
+
+    epsilon: Array
+
+    def __init__(self, initial: Fit, scale: Scale | None, clever: Callable[[Rows], Array] | None) -> None:
+        self.initial, self.scale, self.clever = initial, scale, clever
+        self.issues, self.uses = Issues(initial.issues), None if clever else initial.uses
+
+    def solve(self, fitted: Array, response: Array, weights: Array) -> Targeted:
+        """`fitted` holds the initial predictions at the observed treatments, and `weights` the clever weights there."""
+        if self.scale is None:
+            squares = np.vecdot(weights, weights)
+            total = weighted(weights, response - fitted).sum(axis=-1)
+            self.epsilon = np.where(squares > 0, total / squares, 0.0)[..., None]
+            return self
+        share, offset = np.clip(self.scale.share(response), 0, 1), self.scale.offset(fitted)
+        along = ((weights != 0) * 1.0, weights) if self.clever else (weights, None)
+        self.epsilon = logistic_epsilon(share, offset, *along, self.issues)
+        return self
+
+    def direction(self, rows: Rows) -> Any:
+        return self.clever(rows) if self.clever else 1.0
+
+    def predict(self, rows: Rows) -> Array:
+        move = self.epsilon * self.direction(rows)
+        return (
+            self.scale.back(self.scale.offset(self.initial(rows)) + move) if self.scale else self.initial(rows) + move
+        )
+
+    def slopes(self, rows: Rows) -> tuple[Any, Any]:
+        """The derivatives of the prediction in the move and in the initial prediction."""
+        if not self.scale:
+            return 1.0, 1.0
+        after, before = self.scale.share(self(rows)), self.scale.bounded(self.initial(rows))
+        free = before == self.scale.share(self.initial(rows))
+        return self.scale.width * after * (1 - after), free * after * (1 - after) / (before * (1 - before))

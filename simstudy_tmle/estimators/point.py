@@ -1,0 +1,91 @@
+"""An analysis's estimates under one split into folds, with the standard errors that need no resampling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from simstudy_tmle.estimators import methods
+from simstudy_tmle.estimators.att_tmle import att_tmle
+from simstudy_tmle.estimators.drtmle import drtmle
+from simstudy_tmle.estimators.influence import MeanFit
+from simstudy_tmle.estimators.nuisances import Nuisances
+from simstudy_tmle.estimators.own import own_estimate
+from simstudy_tmle.estimators.plain import PlugIn
+from simstudy_tmle.estimators.sample import Estimate, Sample, standard_error
+from simstudy_tmle.estimators.sandwich import sandwich_terms
+from simstudy_tmle.language.nodes import Number
+from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.process import contrasts
+from simstudy_tmle.study.estimands import PREDEFINED, constant_regime
+from simstudy_tmle.study.model import Analysis, Estimand, Mean
+
+# A separated fit stops within about 1e-10 of its limit, so a risk this close to 0 or 1 is that limit.
+ZERO_RISK = 1e-8
+
+
+def point_estimates(sample: Sample, analysis: Analysis, estimands: Sequence[Estimand], repeat: int) -> list[Estimate]:
+    if analysis.method == "plugin":
+        return [_plain(sample, analysis, estimand) for estimand in estimands]
+    nuisances = sample.nuisances(analysis.folds, repeat)
+    if analysis.plugin:
+        return [own_estimate(nuisances, analysis, estimand) for estimand in estimands]
+    return [_causal(sample, nuisances, analysis, estimand) for estimand in estimands]
+
+
+def _plain(sample: Sample, analysis: Analysis, estimand: Estimand) -> Estimate:
+    plug_in = PlugIn(sample.rows, estimand)
+    estimate = Estimate(plug_in.estimate.ravel(), Issues(), plug_in=plug_in)
+    if analysis.se == "influence" and estimand.kind == "quantile":
+        estimate.se = plug_in.sparsity.ravel() * np.sqrt(plug_in.q * (1 - plug_in.q) / plug_in.n)
+    elif analysis.se == "influence":
+        estimate.se = standard_error(plug_in.influence)
+    return estimate
+
+
+def _causal(sample: Sample, nuisances: Nuisances, analysis: Analysis, estimand: Estimand) -> Estimate:
+    fits, kind = mean_fits(nuisances, analysis, estimand.means), estimand.kind
+    means, issues = [fit.estimate for fit in fits], Issues(*(fit.issues for fit in fits))
+    if estimand.is_ratio:
+        margin = ZERO_RISK if nuisances.layout.binary_outcome else 0.0
+        for mean, value in zip(estimand.means, means, strict=True):
+            needs = "is not between 0 and 1" if kind == "or" else "is not positive"
+            message = f"{kind} is undefined: the fitted mean under '{mean.regime.name}' {needs}"
+            issues.fail(~contrasts.is_defined(kind, value, margin), message)
+    estimate = Estimate(contrasts.combine(kind, means).ravel(), issues, fits=fits)
+    if analysis.se == "influence":
+        terms = [fit.influence if fit.variance_terms is None else fit.variance_terms for fit in fits]
+        for fit in fits if analysis.method == "gcomp" else ():
+            issues.rest_on(fit.functions.weights.issues)
+    elif analysis.se == "sandwich":
+        whole = sample.nuisances(1)
+        fits = mean_fits(whole, analysis, estimand.means)
+        means = [fit.estimate for fit in fits]
+        terms = [whole.once((fit, "sandwich"), lambda fit=fit: sandwich_terms(fit, analysis)) for fit in fits]  # type: ignore[misc]
+        for fit in fits:
+            issues.rest_on(fit.issues)
+    else:
+        return estimate
+    estimate.se = standard_error(contrasts.linear(contrasts.gradient(kind, means), terms))
+    return estimate
+
+
+def mean_fits(nuisances: Nuisances, analysis: Analysis, means: tuple[Mean, ...]) -> list[MeanFit]:
+    """The fit of each mean. Estimands of one analysis share them."""
+    if analysis.method == "tmle" and means[0].among_treated:
+        return nuisances.once((analysis, means), lambda: att_tmle(nuisances, analysis, means))
+    if analysis.method == "drtmle":
+        return [_drtmle_arm(nuisances, analysis, mean) for mean in means]
+    method = getattr(methods, analysis.method)
+    return [nuisances.once((analysis, mean), lambda mean=mean: method(nuisances, analysis, mean)) for mean in means]  # type: ignore[misc]
+
+
+def _drtmle_arm(nuisances: Nuisances, analysis: Analysis, mean: Mean) -> MeanFit:
+    """The two arms of a binary treatment always run together, so that each mean is the same in every estimand."""
+    rule, arms, position = mean.regime.rules[0], (mean,), 0
+    if isinstance(rule, Number) and nuisances.layout.steps[0].levels == 2:
+        regimes = (constant_regime(nuisances.layout, value, name) for name, value in PREDEFINED.items())
+        arms, position = tuple(replace(mean, regime=regime) for regime in regimes), 1 - int(rule.value)  # type: ignore[assignment]
+    return nuisances.once((analysis, arms), lambda: drtmle(nuisances, analysis, arms))[position]

@@ -1,0 +1,172 @@
+"""Formulas to design matrices, for a block of data sets at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.arrays import Array
+from simstudy_tmle.language.evaluate import evaluate
+from simstudy_tmle.language.formula import Factor, Formula
+from simstudy_tmle.language.nodes import Name
+from simstudy_tmle.learners.splines import natural_spline, quantile_knots
+from simstudy_tmle.limits import enforce
+from simstudy_tmle.process.rows import Rows
+
+# Past this ratio of mean to spread, rounding a square or a product to double precision costs visible digits.
+FAR_FROM_ZERO = 1e4
+
+
+@dataclass(eq=False)
+class Design:
+    """`matrix` has the axes (replicate, fold, column, row). It starts with a column of ones, and the other columns
+    have had `centre` taken off. Rows that are not at risk hold zeros; `invalid` flags those at risk that had to.
+    """
+
+    matrix: Array
+    centre: Array
+    invalid: Array | None
+
+    @cached_property
+    def features(self) -> Array:
+        """The columns as the user wrote them, with the axes (replicate, fold, row, column)."""
+        return np.swapaxes(self.matrix[..., 1:, :] + self.centre[..., 1:, None], -1, -2)
+
+
+class Encoder:
+    """A formula with what it learns from a sample's rows at risk: levels, knots and scales."""
+
+    def __init__(self, formula: Formula, step: int, sample: Rows) -> None:
+        self.formula, self.step = formula, step
+        expanded = (factor for factor in formula.factors if factor.expansion != "value")
+        self.state = {factor: self._learn(factor, sample) for factor in expanded}
+        self.levels = {factor: state for factor, state in self.state.items() if factor.expansion == "factor"}
+
+    def design(self, rows: Rows) -> Design:
+        if self.state:
+            return rows.with_fold(None).cached(self, self.formula.columns, lambda: self._build(rows))
+        key = ("design", self.formula.text, self.step)
+        return rows.cached(key, self.formula.columns, lambda: self._build(rows), lasting=True)
+
+    def values(self, factor: Factor, rows: Rows) -> Array:
+        values = evaluate(factor.tree, rows)
+        return np.broadcast_to(values, np.broadcast_shapes(np.shape(values), rows.shape))
+
+    def _learn(self, factor: Factor, sample: Rows) -> Any:
+        at_risk, values = sample.at_risk(self.step), self.values(factor, sample)
+        if at_risk is not None or not np.isfinite(values.sum()):
+            values = np.where(np.isfinite(values) & (True if at_risk is None else at_risk), values, np.nan)
+        if factor.expansion == "ns":
+            return quantile_knots(values, factor.size)
+        if factor.expansion == "factor":
+            # Falling order: of a full set of indicators the last is aliased, so the lowest level seen is the reference.
+            levels = np.unique(values[~np.isnan(values)])[::-1]
+            enforce("levels of a factor", len(levels))
+            return levels
+        centre = np.nanmean(values, axis=-1, keepdims=True)
+        spread = np.nanstd(values, axis=-1, keepdims=True)
+        spread = np.where(spread > 0, spread, 1.0)
+        powers = _powers((values - centre) / spread, factor.size)
+        return centre, spread, [np.nanmean(power, axis=-1, keepdims=True) for power in powers]
+
+    def _expand(self, factor: Factor, rows: Any) -> list[Any]:
+        values, state = evaluate(factor.tree, rows), self.state.get(factor)
+        if factor.expansion == "value":
+            return [values]
+        if factor.expansion == "ns":
+            return natural_spline(values, state)
+        if factor.expansion == "factor":
+            return [(values == level) + 0.0 * values for level in state]  # type: ignore[union-attr]
+        centre, spread, means = state  # type: ignore[misc]
+        return [
+            power - mean for power, mean in zip(_powers((values - centre) / spread, factor.size), means, strict=True)
+        ]
+
+    def _columns(self, rows: Any) -> Iterator[Any]:
+        expanded = {factor: self._expand(factor, rows) for factor in self.formula.factors}
+        for term in self.formula.terms:
+            for parts in product(*(expanded[factor] for factor in term)):
+                yield reduce(np.multiply, parts)
+
+    @cached_property
+    def indicators(self) -> Array:
+        """Which features involve a factor's level, and so may be empty in a data set that lacks it."""
+        widths = [
+            math.prod(len(self.levels[factor]) if factor in self.levels else factor.size for factor in term)
+            for term in self.formula.terms
+        ]
+        return np.repeat([any(factor in self.levels for factor in term) for term in self.formula.terms], widths)
+
+    def _build(self, rows: Rows) -> Design:
+        at_risk = rows.at_risk(self.step)
+        design = _centred(list(self._columns(rows)), rows.shape, at_risk, np.float64)
+        computed = any(len(term) > 1 or not _is_column(term[0], rows) for term in self.formula.terms)
+        if computed:
+            spread = np.abs(design.matrix[..., :32]).max(axis=-1)
+            far = (np.abs(design.centre) > FAR_FROM_ZERO * spread) & (spread > 0)
+            if far.any():
+                return self._precise(rows, design, far.any(axis=-1))
+        return design
+
+    def _precise(self, rows: Rows, design: Design, chosen: Array) -> Design:
+        """Compute again in extended precision, and round only after centring."""
+        try:
+            columns = list(self._columns(_Extended(rows)))
+        except TypeError:  # a function of SciPy that has no such precision
+            return design
+        precise = _centred(columns, rows.shape, rows.at_risk(self.step), np.longdouble)
+        matrix = np.where(chosen[..., None, None], precise.matrix, design.matrix)
+        return Design(matrix, np.where(chosen[..., None], precise.centre, design.centre), design.invalid)
+
+
+class _Extended:
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self.columns: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.columns:
+            recipe = self.rows.layout.recipes.get(name)
+            self.columns[name] = evaluate(recipe, self) if recipe else np.asarray(self.rows[name], dtype=np.longdouble)
+        return self.columns[name]
+
+
+def _is_column(factor: Factor, rows: Rows) -> bool:
+    return isinstance(factor.tree, Name) and factor.tree.name not in rows.layout.recipes
+
+
+def _powers(values: Any, degree: int) -> list[Any]:
+    """Hermite polynomials, which are close to orthogonal on a standardised variable."""
+    powers = [1.0, values]
+    for order in range(1, degree):
+        powers.append((values * powers[-1] - math.sqrt(order) * powers[-2]) / math.sqrt(order + 1))
+    return powers[1:]
+
+
+def _centred(columns: list[Any], shape: tuple[int, ...], at_risk: Array | None, precision: type) -> Design:
+    *batch, n = np.broadcast_shapes(shape, *(np.shape(column) for column in columns))
+    matrix: Array = np.empty((*batch, 1 + len(columns), n), dtype=precision)
+    matrix[..., 0, :] = 1.0
+    for index, column in enumerate(columns, 1):
+        matrix[..., index, :] = column
+    body, usable, invalid = matrix[..., 1:, :], at_risk, None
+    if at_risk is not None:
+        np.copyto(body, 0.0, where=~at_risk[..., None, :])
+    totals = body.sum(axis=-1)
+    if not np.isfinite(totals).all():
+        invalid = ~np.isfinite(body).all(axis=-2)
+        usable = ~invalid if at_risk is None else at_risk & ~invalid
+        np.copyto(body, 0.0, where=invalid[..., None, :])
+        totals = body.sum(axis=-1)
+    centre = np.zeros(matrix.shape[:-1])
+    centre[..., 1:] = totals / (n if usable is None else np.maximum(usable.sum(axis=-1, keepdims=True), 1))
+    body -= centre[..., 1:, None]
+    if usable is not None:
+        body *= usable[..., None, :]
+    return Design(matrix.astype(float, copy=False), centre, invalid)

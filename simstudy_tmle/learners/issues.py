@@ -1,0 +1,60 @@
+"""Failures and warnings, replicate by replicate, so that one bad data set leaves its neighbours alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+
+class Issues:
+    """What went wrong in one step of a computation, and in the steps that it rests on."""
+
+    def __init__(self, *sources: Issues) -> None:
+        self.sources = list(sources)
+        self.failures: dict[int, str] = {}
+        self.warnings: dict[int, dict[str, None]] = {}
+
+    def fail(self, where: Any, message: str) -> None:
+        """`where` is a replicate's index, or flags whose first axis is the replicate."""
+        for index in _indices(where):
+            self.failures.setdefault(index, message)
+
+    def warn(self, where: Any, message: str) -> None:
+        for index in _indices(where):
+            self.warnings.setdefault(index, {})[message] = None
+
+    def rest_on(self, source: Issues) -> None:
+        if source not in self.sources:
+            self.sources.append(source)
+
+    def copy_from(self, source: Issues, chosen: Any) -> None:
+        """Take over the issues of the replicates that are flagged in `chosen`."""
+        for record, found in ((self.fail, source.failed()), (self.warn, source.warned())):
+            for index in (index for index in found if chosen[index]):
+                record(index, found[index])
+
+    def _all(self, seen: set[Issues]) -> Iterator[Issues]:
+        if self not in seen:
+            seen.add(self)
+            for source in self.sources:
+                yield from source._all(seen)
+            yield self
+
+    def failed(self) -> dict[int, str]:
+        """The earliest failure of each replicate that has one."""
+        return {index: message for each in reversed(list(self._all(set()))) for index, message in each.failures.items()}
+
+    def warned(self) -> dict[int, str]:
+        merged: dict[int, dict[str, None]] = {}
+        for each in self._all(set()):
+            for index, messages in each.warnings.items():
+                merged.setdefault(index, {}).update(messages)
+        return {index: "; ".join(list(messages)[:5]) for index, messages in merged.items()}
+
+
+def _indices(where: Any) -> list[int]:
+    if isinstance(where, int):
+        return [where]
+    return np.flatnonzero(where.reshape(len(where), -1).any(axis=1)).tolist() if where.any() else []

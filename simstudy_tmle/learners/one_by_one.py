@@ -1,0 +1,89 @@
+"""Learners that take one training set at a time."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import numpy as np
+
+from simstudy_tmle.arrays import Array
+from simstudy_tmle.learners.base import FormulaFit, Task
+from simstudy_tmle.learners.design import Design
+from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.process.rows import Rows
+from simstudy_tmle.study.model import Model
+
+Predictor = Callable[[Array], Array]
+
+# Set by `replay`, which wants the traceback and not a failed row.
+RAISING: ContextVar[bool] = ContextVar("raising", default=False)
+
+
+@dataclass(frozen=True)
+class Training:
+    x: Array
+    y: Array
+    probability: bool
+    seed: int
+
+
+Learner = Callable[[Model, Training], Predictor]
+
+
+@contextmanager
+def guarded(issues: Issues, replicate: int, label: str) -> Iterator[None]:
+    """Turn what others' code raises, or warns of, into that replicate's failure or warning."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if RAISING.get():
+                raise
+            issues.fail(replicate, f"the {label} raised {type(error).__name__}: {error}")
+    for warning in caught:
+        if not issubclass(warning.category, DeprecationWarning | FutureWarning | ResourceWarning):
+            issues.warn(replicate, f"the {label} warned: {str(warning.message).strip().partition(chr(10))[0][:150]}")
+
+
+class OneByOne(FormulaFit):
+    def __init__(self, model: Model, task: Task, learner: Learner) -> None:
+        super().__init__(model, task)
+        features, responses = self.design(task.rows).features, np.broadcast_to(task.response, task.train.shape)
+        self.members: dict[tuple[int, int], tuple[Predictor, Array | slice]] = {}
+        for replicate, fold in np.argwhere(np.isnan(task.constant[..., 0])).tolist():
+            if replicate in self.issues.failures:
+                continue
+            chosen = task.train[replicate, fold] > 0
+            x, y = features[replicate, 0][chosen], responses[replicate, fold, chosen]
+            columns: Array | slice = slice(None)
+            if self.encoder.levels:  # which levels the block's other data sets have must not matter
+                columns = ~self.encoder.indicators | (np.abs(x) > 1e-12).any(axis=0)
+            seed = task.rows.streams[replicate].seed(f"{task.label} {fold}")
+            training = Training(x[:, columns], np.clip(y, 0, 1) if task.probability else y, task.probability, seed)
+            with guarded(self.issues, replicate, task.label):
+                predictor = learner(model, training) if training.x.shape[1] else _constant(float(y.mean()))
+                self.members[replicate, fold] = predictor, columns
+
+    def predict_from(self, design: Design, rows: Rows) -> Array:
+        replicates, folds, _ = self.task.train.shape
+        own = rows.fold is not None and folds > 1
+        features = np.broadcast_to(design.features, (replicates, folds, *design.features.shape[2:]))
+        predictions = np.full((replicates, 1 if own else folds, rows.shape[2]), 0.5)
+        for (replicate, fold), (predictor, columns) in self.members.items():
+            chosen = rows.fold[replicate, 0] == fold if own else slice(None)  # type: ignore[index]
+            x = features[replicate, fold][chosen][:, columns]
+            if len(x) and replicate not in self.issues.failures:
+                with guarded(self.issues, replicate, self.task.label):
+                    values = np.asarray(predictor(x), dtype=float).reshape(len(x))
+                    if not np.isfinite(values).all():
+                        raise ValueError("its predictions are not all finite")
+                    predictions[replicate, 0 if own else fold, chosen] = values
+        return predictions
+
+
+def _constant(value: float) -> Predictor:
+    return lambda x: np.full(len(x), value)

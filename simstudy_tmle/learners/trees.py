@@ -1,0 +1,68 @@
+"""Forests and boosting: LightGBM under scikit-learn's parameter names."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.learners.one_by_one import Predictor, Training
+from simstudy_tmle.study.model import Model
+
+
+def forest(model: Model, training: Training) -> Predictor:
+    """Each tree sees as many distinct rows as a bootstrap sample holds. Squared error is Gini's for a 0/1 response."""
+    params, n = model.params, len(training.y)
+    share = 1 - math.exp(-_count(params["max_samples"] or n, n) / n) if params["bootstrap"] else 1 - 1e-9
+    settings = {
+        "boosting": "rf",
+        "objective": "l2",
+        "bagging_fraction": max(share, min(2 / n, 0.99)),
+        "bagging_freq": 1,
+    }
+    return _grow(params, training, settings, params["n_estimators"])
+
+
+def boosting(model: Model, training: Training) -> Predictor:
+    params = model.params
+    settings = {
+        "objective": "cross_entropy" if training.probability else "l2",
+        "learning_rate": params["learning_rate"],
+        "bagging_fraction": params["subsample"],
+        "bagging_freq": int(params["subsample"] < 1),
+        "lambda_l2": params["l2_regularization"],
+    }
+    return _grow(params, training, settings, params["max_iter"] or params["n_estimators"])
+
+
+def _count(value: float, total: int) -> int:
+    """A whole number is a count and a float a share, as in scikit-learn."""
+    return value if isinstance(value, int) else max(math.ceil(value * total), 1)
+
+
+def _grow(params: dict[str, Any], training: Training, settings: dict[str, Any], rounds: int) -> Predictor:
+    import lightgbm
+
+    (n, p), y = training.x.shape, training.y
+    leaf = max(_count(params["min_samples_leaf"], n), _count(params["min_samples_split"], n) // 2)
+    tried = {"sqrt": int(math.sqrt(p)), "log2": int(math.log2(p)), None: p}.get(params["max_features"])
+    leaves = min(params["max_leaf_nodes"] or 2**17, 2 ** min(params["max_depth"] or 17, 17), max(n // leaf, 2))
+    settings |= {
+        "max_depth": params["max_depth"] or -1,
+        "num_leaves": leaves,
+        "min_data_in_leaf": leaf,
+        "feature_fraction_bynode": min(max(_count(params["max_features"], p) if tried is None else tried, 1) / p, 1.0),
+        "max_bin": params["max_bins"],
+        "min_data_in_bin": 1,
+        "seed": training.seed if params["random_state"] is None else params["random_state"],
+        **{"num_threads": 1, "verbose": -1, "deterministic": True, "force_row_wise": True, "feature_pre_filter": False},
+    }
+    # LightGBM holds responses in single precision.
+    centre, spread = (0.0, 1.0) if settings["objective"] == "cross_entropy" else (y.mean(), y.std())
+    if not np.ptp(training.x, axis=0).any():
+        return lambda new: np.full(len(new), y.mean())
+    booster = lightgbm.Booster(settings, lightgbm.Dataset(training.x, (y - centre) / spread, params=settings))
+    for _ in range(rounds):
+        booster.update()
+    return lambda new: centre + spread * np.asarray(booster.predict(new, num_threads=1))

@@ -1,0 +1,107 @@
+"""The true nuisance functions, derived from the process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable
+from functools import cached_property
+from typing import Any
+
+from simstudy_tmle.errors import InputError
+from simstudy_tmle.language.evaluate import Variable
+from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
+from simstudy_tmle.process import algebra
+from simstudy_tmle.process.expectation import Conditional, Expectation
+from simstudy_tmle.process.intervention import counterfactual
+from simstudy_tmle.process.rows import Rows
+from simstudy_tmle.process.sampling import draw
+from simstudy_tmle.study.model import CONTINUOUS, Mean, Process
+
+# A probability ends up in a denominator, so where it needs Sobol points it gets many.
+MECHANISM_POINTS = 1024
+
+
+class Underivable(InputError):
+    """A true nuisance function cannot be derived from the process."""
+
+
+class Oracle:
+    def __init__(self, process: Process) -> None:
+        self.process, self.layout = process, process.layout
+        self._derived: dict[Hashable, Any] = {}
+
+    def regression(self, mean: Mean, index: int) -> Conditional:
+        """Q_t: the mean outcome given the history and treatment at a step, under the regime from then on."""
+        mean = Mean(mean.regime, mean.horizon)
+        last = index == mean.horizon - 1
+        return self._once(("regression", None if last else mean, index), lambda: self._regression(mean, index))
+
+    def treatment(self, index: int) -> list[Conditional]:
+        """The probabilities of the levels from 1, or the density at the treatment in the rows."""
+        return self._once(("treatment", index), lambda: self._treatment(index))
+
+    def censoring(self, index: int) -> list[Conditional]:
+        step = self.layout.steps[index]
+        name = str(step.censoring)
+        return self._once(("censoring", index), lambda: self._mechanism(name, step.known, index, [Name(name)]))
+
+    def derive(self, mean: Mean) -> list[Conditional]:
+        """All that the true influence function of a mean needs."""
+        functions = []
+        for index, step in enumerate(self.layout.steps[: mean.horizon]):
+            functions += self.treatment(index) if step.treatment else []
+            functions += self.censoring(index) if step.censoring else []
+            functions.append(self.regression(mean, index))
+        return functions
+
+    def _once(self, key: Hashable, derive: Callable[[], Any]) -> Any:
+        if key not in self._derived:
+            self._derived[key] = derive()
+        return self._derived[key]
+
+    @cached_property
+    def _pilot(self) -> Rows:
+        return draw(self.process, 0, 512, [0])
+
+    def _regression(self, mean: Mean, index: int) -> Conditional:
+        known = self.layout.steps[index].known
+        variables, target = counterfactual(self.process, mean, index)
+        unknown = [variable for variable in variables if variable.name not in known]
+        for name in self._random_ancestors(unknown, target):
+            if seen := sorted(self._reach[name] & set(known)):
+                raise Underivable(f"the hidden variable '{name}' reaches both '{seen[0]}' and the outcome")
+        return Conditional(Expectation(unknown, target), index, self._pilot)
+
+    def _treatment(self, index: int) -> list[Conditional]:
+        step = self.layout.steps[index]
+        name = str(step.treatment)
+        if step.levels != CONTINUOUS:
+            levels = [call("==", Name(name), Number(float(level))) for level in range(1, step.levels)]
+            return self._mechanism(name, step.history, index, levels if step.levels > 2 else [Name(name)])
+        tree = next(variable.tree for variable in self.process.variables if variable.name == name)
+        if not (density := algebra.density(tree, Name(name))):
+            raise Underivable(f"the continuous treatment '{name}' is not a shifted and scaled draw with a density")
+        return self._mechanism(name, step.known, index, [density])
+
+    def _mechanism(self, name: str, known: Collection[str], index: int, targets: list[Node]) -> list[Conditional]:
+        unknown = [variable for variable in self.process.variables if variable.name not in known]
+        for cause in (cause for cause in self._random_ancestors(unknown, targets[0]) if cause != name):
+            if cause in self.layout.columns:
+                raise Underivable(f"'{name}' depends on '{cause}', which comes after that time's treatment")
+            if others := sorted(self._reach[cause] - {name}):
+                raise Underivable(f"the hidden variable '{cause}' reaches both '{name}' and '{others[0]}'")
+        return [Conditional(Expectation(unknown, target), index, self._pilot, MECHANISM_POINTS) for target in targets]
+
+    @staticmethod
+    def _random_ancestors(unknown: list[Variable], target: Node) -> list[str]:
+        ancestors = algebra.needed([*unknown, Variable("", target)])[:-1]
+        return [variable.name for variable in ancestors if draws(variable.tree)]
+
+    @cached_property
+    def _reach(self) -> dict[str, set[str]]:
+        """For each variable, the observed ones that it reaches through hidden ones alone."""
+        observed = set(self.layout.columns)
+        reach: dict[str, set[str]] = {variable.name: set() for variable in self.process.variables}
+        for variable in reversed(self.process.variables):
+            for parent in variable.parents - observed:
+                reach[parent] |= {variable.name} if variable.name in observed else reach[variable.name]
+        return reach

@@ -1,0 +1,132 @@
+"""A regime applied to observed rows: where it predicts, and how well each row follows it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.arrays import Array, masked, weighted
+from simstudy_tmle.errors import InputError, located
+from simstudy_tmle.language.evaluate import Variable, evaluate, from_uniforms
+from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
+from simstudy_tmle.process import algebra
+from simstudy_tmle.process.expectation import Conditional, Expectation
+from simstudy_tmle.process.points import gauss_nodes
+from simstudy_tmle.process.rows import Rows
+from simstudy_tmle.study.model import CONTINUOUS, Layout, Regime, Step
+
+QUADRATURE_ORDER = 16
+
+Function = Callable[[Rows], Array]
+Branch = tuple[Rows, Any]
+
+
+def check_treatment(regime: Regime, step: Step, values: Array) -> None:
+    wrong = values[~np.isin(values, np.arange(step.levels))] if step.levels else values[~np.isfinite(values)]
+    if wrong.size:
+        takes = f"the values 0 to {step.levels - 1}" if step.levels else "finite values"
+        raise InputError(f"the regime '{regime.name}' gives {wrong.flat[0]:g}, but '{step.treatment}' takes {takes}")
+
+
+class Policy:
+    """A deterministic regime sets all treatments so far. A stochastic one keeps the past and averages over the current."""
+
+    def __init__(self, regime: Regime, layout: Layout) -> None:
+        self.regime, self.layout, self.stochastic = regime, layout, regime.stochastic
+        self.laws = [
+            self._law(rule, index) if rule and self.stochastic else [] for index, rule in enumerate(regime.rules)
+        ]
+
+    def _law(self, rule: Node, index: int) -> list[Conditional]:
+        """The probability of each level, or the density at the treatment in the rows."""
+        step = self.layout.steps[index]
+        if step.levels == CONTINUOUS:
+            density = algebra.density(rule, Name(str(step.treatment)))
+            if density is None or len(draws(rule)) > 1:
+                raise InputError(
+                    "a regime for a continuous treatment is one distribution, which may be shifted and scaled"
+                )
+            return [Conditional(Expectation([], density), index, None)]
+        drawn = [Variable("drawn treatment", rule)]
+        levels = [call("==", Name("drawn treatment"), Number(float(level))) for level in range(step.levels)]
+        laws = [Conditional(Expectation(drawn, level), index, None) for level in levels]
+        if any(law.points is None for law in laws):
+            raise InputError("a regime's probabilities must have a closed form; write bernoulli(p) or categorical(...)")
+        return laws
+
+    def path(self, rows: Rows) -> Rows:
+        """The rows on which weights and residuals are evaluated. For followers they are the observed ones."""
+        if self.stochastic:
+            return rows
+        values = rows.cached(("path", self.regime), None, lambda: self._set_treatments(rows), lasting=True)
+        return rows.setting(values, self.regime)
+
+    def _set_treatments(self, rows: Rows) -> dict[str, Any]:
+        values = {}
+        for index, (step, rule) in enumerate(zip(self.layout.steps, self.regime.rules, strict=True)):
+            if rule and step.treatment:
+                value = evaluate(rule, rows.setting(values, self.regime))
+                if not isinstance(rule, Number):
+                    with located(self.regime.place):
+                        check_treatment(self.regime, step, np.asarray(masked(value, rows.at_risk(index))))
+                values[step.treatment] = value
+        return values
+
+    def branches(self, rows: Rows, index: int) -> list[Branch]:
+        """The treatments that the regime may give at a step, as views with their probabilities."""
+        step, rule = self.layout.steps[index], self.regime.rules[index]
+        if not self.stochastic or not rule or not step.treatment:
+            return [(self.path(rows), 1.0)]
+        if step.levels:
+            return [
+                (rows.setting({step.treatment: np.float64(level)}), masked(law(rows), rows.at_risk(index)))
+                for level, law in enumerate(self.laws[index])
+            ]
+        branches = []
+        for node, weight in zip(*gauss_nodes(QUADRATURE_ORDER), strict=True):
+            value = evaluate(rule, rows, from_uniforms(lambda _, node=node: node))  # type: ignore[misc]
+            branches.append((rows.setting({step.treatment: value}, (self.regime, node)), weight))
+        return branches
+
+    def average(self, function: Function, rows: Rows, index: int) -> Array:
+        branches = self.branches(rows, index)
+        if len(branches) == 1:
+            return function(branches[0][0])
+        return sum(weighted(np.asarray(probability), function(branch)) for branch, probability in branches)
+
+    def at_path(self, function: Function, rows: Rows, index: int) -> Array:
+        """`function(path)`, put together from the branches where that saves evaluating it again."""
+        step = self.layout.steps[index]
+        if not (self.stochastic and step.treatment and step.levels):
+            return function(self.path(rows))
+        given = rows[step.treatment]
+        return sum(
+            weighted(given == level, function(branch)) for level, (branch, _) in enumerate(self.branches(rows, index))
+        )
+
+    def density(self, rows: Rows, index: int) -> Array:
+        return self.laws[index][0](rows)
+
+    def agreement(self, rows: Rows, index: int) -> Any:
+        """The regime's probability of the rows' treatments up to a step. Densities are left to the weights."""
+        if index < 0:
+            return 1.0
+        return rows.cached(("agreement", self.regime, index), None, lambda: self._agreement(rows, index), lasting=True)
+
+    def _agreement(self, rows: Rows, index: int) -> Any:
+        earlier, step = self.agreement(rows, index - 1), self.layout.steps[index]
+        if not step.treatment or not step.levels:
+            return earlier
+        given = rows[step.treatment]
+        if not self.stochastic:
+            return earlier * (given == self.path(rows)[step.treatment])
+        return earlier * sum((given == level) * chance for level, (_, chance) in enumerate(self.branches(rows, index)))
+
+
+@lru_cache(maxsize=256)
+def policy_of(regime: Regime, layout: Layout) -> Policy:
+    """One policy for each regime, so that a population keeps what it has computed for it."""
+    return Policy(regime, layout)

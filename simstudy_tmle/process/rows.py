@@ -1,0 +1,90 @@
+"""A block of data sets, and views of it in which some columns are set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from simstudy_tmle.arrays import Array, both
+from simstudy_tmle.language.evaluate import evaluate
+from simstudy_tmle.process.streams import Streams
+from simstudy_tmle.study.model import Layout
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Rows:
+    """Columns with the axes (replicate, fold, row); the first two have length 1 where nothing varies along them.
+
+    A fit has one member for each fold. With `fold` set, each row is predicted by the member that did not see it;
+    without, by all of them. `tokens` says what each set column was set to, so that views share all that does not
+    depend on their differences. `lasting` holds results that do not depend on a fit, and `scratch` the others.
+    """
+
+    layout: Layout
+    columns: Mapping[str, Any]
+    shape: tuple[int, int, int]
+    streams: Sequence[Streams]
+    fold: Array | None = None
+    tokens: Mapping[str, Hashable] = field(default_factory=dict)
+    lasting: dict[Hashable, Any] = field(default_factory=dict)
+    scratch: dict[Hashable, Any] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        recipe = self.layout.recipes.get(name)
+        if recipe is None or (name in self.columns and self.layout.inputs[name].isdisjoint(self.tokens)):
+            return self.columns[name]
+        return self.cached(("derived", name), [name], lambda: evaluate(recipe, self), lasting=True)
+
+    def setting(self, values: Mapping[str, Any], token: Hashable = None) -> Rows:
+        """A view with other values in some columns. A constant is its own token."""
+        tokens = {name: token if np.ndim(value) else float(value) for name, value in values.items()}
+        return replace(self, columns={**self.columns, **values}, tokens={**self.tokens, **tokens})
+
+    def with_fold(self, fold: Array | None) -> Rows:
+        return self if fold is self.fold else replace(self, fold=fold)
+
+    def fresh(self) -> Rows:
+        """The same rows, having forgotten all fits."""
+        return replace(self, scratch={})
+
+    def cached(self, key: Hashable, uses: Collection[str] | None, compute: Callable[[], T], lasting: bool = False) -> T:
+        """`compute()`, which reads only the columns `uses` (None: any), once for all views that agree on those."""
+        tokens = self.tokens
+        if uses is not None and tokens:
+            inputs = self.layout.inputs
+            read = frozenset(self.layout.events).union(*(inputs.get(name, (name,)) for name in uses))
+            tokens = {name: token for name, token in tokens.items() if name in read}
+        store = self.lasting if lasting else self.scratch
+        key = (key, frozenset(tokens.items()), None if lasting else id(self.fold))
+        if key not in store:
+            store[key] = compute()
+        return store[key]
+
+    def at_risk(self, step: int) -> Array | None:
+        """The rows with no censoring and no event before a step. None means all."""
+        layout = self.layout
+        if step == 0 or not (layout.censoring or layout.events):
+            return None
+
+        def compute() -> Array | None:
+            event = layout.steps[step - 1].outcome
+            return both(self.uncensored(step - 1), self[event] == 0 if event else None)
+
+        return self.cached(("at risk", step), layout.censoring, compute, lasting=True)
+
+    def uncensored(self, step: int) -> Array | None:
+        """The rows at risk at a step whose outcome of that step is seen."""
+        censoring = self.layout.steps[step].censoring
+        seen = self[censoring] == 0 if censoring else True
+        return both(self.at_risk(step), seen if np.ndim(seen) else None)  # type: ignore[arg-type]
+
+    def take(self, replicate: int, rows: Array | None = None) -> Rows:
+        """One data set, or a batch of resamples of it: `rows` has the axes (resample, row)."""
+        rows = np.arange(self.shape[2])[None] if rows is None else rows
+        columns = {name: values[replicate, 0][rows][:, None] for name, values in self.columns.items()}
+        return Rows(self.layout, columns, (len(rows), 1, rows.shape[1]), [self.streams[replicate]] * len(rows))

@@ -1,0 +1,82 @@
+"""Keeping a pool busy, and storing what it returns."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+from threadpoolctl import threadpool_limits
+
+from simstudy_tmle.diagnostics.reference import Reference
+from simstudy_tmle.runner.block import failed_columns
+from simstudy_tmle.runner.fingerprints import libraries, series_fingerprint
+from simstudy_tmle.runner.parts import Parts
+from simstudy_tmle.runner.plan import Queue, Task
+from simstudy_tmle.runner.pools import Cluster, Inline, Local, Pool
+from simstudy_tmle.runner.progress import Progress
+from simstudy_tmle.runner.work import Outcome
+
+WORTH_WORKERS = 4.0  # seconds of work left; starting them takes between one and two
+MANY_SLOW_REPLICATES = 100
+
+
+class Dispatcher:
+    """`references` holds each cell's truth by the cell's `id`."""
+
+    def __init__(self, work: list[Task], references: Mapping[int, Reference], parts: Parts, progress: Progress) -> None:
+        self.queue, self.references, self.parts, self.progress = Queue(deque(work)), references, parts, progress
+        self.running: dict[Future[Outcome], Task] = {}
+        self.reported: set[tuple[str, str]] = set()
+
+    def run(self, jobs: int, scheduler: str | None) -> None:
+        pool = self._first_pool(jobs, scheduler)
+        self.progress.start(sum(task.rows for task in self.queue.work))
+        try:
+            with threadpool_limits(1):
+                while self.queue or self.running:
+                    if isinstance(pool, Inline) and jobs > 1 and self.queue.seconds_left() > WORTH_WORKERS:
+                        pool = Local(jobs)
+                    self._turn(pool)
+        finally:
+            self.progress.stop()
+            pool.close()
+
+    def _first_pool(self, jobs: int, scheduler: str | None) -> Pool:
+        work = self.queue.work
+        analyses = {analysis for task in work for analysis in task.analyses}
+        if scheduler:
+            needed = {name: release for analysis in analyses for name, release in libraries(analysis).items()}
+            return Cluster(scheduler, needed, self.progress.notice)
+        may_crash = any(analysis.plugins for analysis in analyses)
+        is_long = sum(len(task.replicates) for task in work if not task.is_batched) >= MANY_SLOW_REPLICATES
+        return Local(jobs) if jobs > 1 and (may_crash or is_long) else Inline()
+
+    def _turn(self, pool: Pool) -> None:
+        workers = pool.capacity()
+        while self.queue and len(self.running) < workers:
+            task = self.queue.next(workers)
+            self.running[pool.submit(task, self.references[id(task.cell)])] = task
+        for future in wait(self.running, timeout=1, return_when=FIRST_COMPLETED).done:
+            task = self.running.pop(future)
+            if outcome := pool.collect(future):
+                self.queue.record(task, outcome.seconds)
+            elif retries := task.after_death():
+                self.progress.notice("a worker process died; its replicates are tried again")
+                self.queue.retries.extend(retries)
+                continue
+            self._store(task, outcome or self._killer(task))
+            self.progress.advance(task.rows, self.queue.seconds_left() / workers)
+
+    def _killer(self, task: Task) -> Outcome:
+        message = "the worker process died twice on this replicate: a crash, or too little memory"
+        return Outcome.of(
+            [failed_columns(task.cell, self.references[id(task.cell)], task.analyses[0], task.replicates, message)]
+        )
+
+    def _store(self, task: Task, outcome: Outcome) -> None:
+        for analysis, part, failure in zip(task.analyses, outcome.parts, outcome.failures, strict=True):
+            self.parts.add(series_fingerprint(task.cell, analysis), task.replicates, part)
+            if failure and (labels := (analysis.scenario, analysis.estimator)) not in self.reported:
+                self.reported.add(labels)
+                self.progress.notice(f"scenario '{labels[0]}', estimator '{labels[1]}', {task.cell.label}: {failure}")

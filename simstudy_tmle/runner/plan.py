@@ -1,0 +1,145 @@
+"""What is missing from a study, and how it is cut into tasks of a second or so."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import deque
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from simstudy_tmle.errors import InputError
+from simstudy_tmle.runner.fingerprints import series_fingerprint
+from simstudy_tmle.runner.parts import Parts
+from simstudy_tmle.study.model import Analysis, Cell, Study
+from simstudy_tmle.study.sizes import block_size
+
+# Seconds of work in a task: short at first, and longer as a run goes on, so that it leaves fewer files.
+SHORTEST_TASK, LONGEST_TASK = 0.5, 3.0
+MOST_ROWS_IN_TASK = 200_000
+OVERHEAD_ROWS = 300  # a replicate costs about as much as this many more rows would
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int = 1
+    count: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> Shard:
+        match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise InputError(f"a shard is I/K with I from 1 to K, such as 2/10, not '{text}'")
+        return cls(int(match[1]), int(match[2]))
+
+    def replicates(self, total: int) -> range:
+        return range(1 + total * (self.index - 1) // self.count, 1 + total * self.index // self.count)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Some replicates of some analyses of a cell. `deaths` counts the workers that it has been lost with."""
+
+    cell: Cell
+    analyses: tuple[Analysis, ...]
+    replicates: range
+    deaths: int = 0
+
+    @property
+    def rows(self) -> int:
+        return len(self.replicates) * len(self.analyses) * len(self.cell.estimands)
+
+    @property
+    def effort(self) -> int:
+        return len(self.replicates) * len(self.analyses) * (self.cell.n + OVERHEAD_ROWS)
+
+    @property
+    def kind(self) -> tuple[int, tuple[Analysis, ...]]:
+        return id(self.cell), self.analyses
+
+    @property
+    def block(self) -> int:
+        return block_size(self.cell.n, len(self.cell.process.variables), self.cell.process.layout, self.analyses)
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether a whole block is known to take a fraction of a second."""
+        cell, models = self.cell, [model for analysis in self.analyses for model in analysis.models]
+        refits = any(
+            each.se in ("bootstrap", "jackknife") or cell.empirical_influence
+            for each in self.analyses
+            if each.method != "plugin"
+        )
+        integrates = cell.decomposition and (len(cell.process.layout.steps) > 1 or cell.decomposition.size > 2**16)
+        simple = all(model.learner == "known" or model.params.get("link") in ("identity", "logit") for model in models)
+        return simple and not (refits or integrates or any(each.plugin or each.repeats > 5 for each in self.analyses))
+
+    def after_death(self) -> list[Task]:
+        """Smaller tasks to try again with; none once one replicate of one analysis has killed two workers."""
+        if len(self.replicates) > 1:
+            step = -(-len(self.replicates) // 16)
+            return [
+                replace(self, replicates=self.replicates[at : at + step]) for at in range(0, len(self.replicates), step)
+            ]
+        if len(self.analyses) > 1:
+            return [replace(self, analyses=(analysis,)) for analysis in self.analyses]
+        return [] if self.deaths else [replace(self, deaths=1)]
+
+
+def missing_work(study: Study, parts: Parts, wanted: range) -> list[Task]:
+    """The analyses that lack the same replicates go together, so that they share data and fits."""
+    work = []
+    for cell in study.cells:
+        gaps = {analysis: parts.missing(series_fingerprint(cell, analysis), wanted) for analysis in cell.analyses}
+        edges = sorted({edge for ranges in gaps.values() for gap in ranges for edge in (gap.start, gap.stop)})
+        for start, stop in pairwise(edges):
+            if lacking := tuple(analysis for analysis, ranges in gaps.items() if any(start in gap for gap in ranges)):
+                work.append(Task(cell, lacking, range(start, stop)))
+    return work
+
+
+@dataclass
+class Queue:
+    """Hands out tasks, sized by how long the earlier ones took."""
+
+    work: deque[Task]
+    retries: deque[Task] = field(default_factory=deque)
+    seconds_per_replicate: dict[object, float] = field(default_factory=dict)
+    seconds_per_effort: float = 0.0
+    started: float = field(default_factory=time.monotonic)
+
+    def __bool__(self) -> bool:
+        return bool(self.work or self.retries)
+
+    def record(self, task: Task, seconds: float) -> None:
+        self.seconds_per_replicate[task.kind] = max(seconds, 1e-6) / len(task.replicates)
+        self.seconds_per_effort = seconds / task.effort
+
+    def seconds_left(self) -> float:
+        known = self.seconds_per_replicate
+        return sum(
+            known[each.kind] * len(each.replicates) if each.kind in known else self.seconds_per_effort * each.effort
+            for each in self.work
+        )
+
+    def next(self, workers: int) -> Task:
+        if self.retries:
+            return self.retries.popleft()
+        whole = self.work.popleft()
+        size = self._size(whole, workers)
+        if size < len(whole.replicates):
+            self.work.appendleft(replace(whole, replicates=whole.replicates[size:]))
+        return replace(whole, replicates=whole.replicates[:size])
+
+    def _size(self, whole: Task, workers: int) -> int:
+        cost, block = self.seconds_per_replicate.get(whole.kind), whole.block
+        if cost is None and not whole.is_batched:
+            return 1
+        if cost is None and not self.seconds_per_effort:
+            return block
+        cost = cost or self.seconds_per_effort * whole.effort / len(whole.replicates)
+        seconds = min(max((time.monotonic() - self.started) / 20, SHORTEST_TASK), LONGEST_TASK)
+        if workers > 1 and len(self.work) < 50:  # towards the end, so that the workers finish together
+            seconds = max(min(seconds, (self.seconds_left() + cost * len(whole.replicates)) / (2 * workers)), 0.1)
+        size = min(int(seconds / cost), MOST_ROWS_IN_TASK * len(whole.replicates) // whole.rows)
+        return max(size // block * block if size > block else size, 1)

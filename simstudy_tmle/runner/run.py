@@ -1,0 +1,201 @@
+"""Running a study: compute what is missing, then gather the rows."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from simstudy_tmle.diagnostics.reference import obstacle_of, references_of
+from simstudy_tmle.errors import InputError, RunError
+from simstudy_tmle.runner.dispatch import Dispatcher
+from simstudy_tmle.runner.fingerprints import series_fingerprint, study_fingerprint
+from simstudy_tmle.runner.folder import Folder
+from simstudy_tmle.runner.gather import gather
+from simstudy_tmle.runner.manifest import Manifest, new_manifest, versions
+from simstudy_tmle.runner.parts import DamagedPart, Parts
+from simstudy_tmle.runner.plan import Shard, missing_work
+from simstudy_tmle.runner.progress import Progress, duration
+from simstudy_tmle.study.model import Study
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The rows are in `folder`, or with no folder in `table`."""
+
+    manifest: Manifest
+    study_text: str
+    folder: Path | None
+    table: pa.Table | None
+
+
+def execute(
+    study: Study,
+    out: PathLike | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+    publish: Callable[[Finished], None] = lambda _: None,
+) -> Finished:
+    """`publish` writes what is made from the rows, while no other run can change the folder."""
+    with _disk_errors(out):
+        run = _Run(study, out, jobs, scheduler, progress)
+        for count in run.folder.share_counts() if run.folder else ():
+            if missing := run.missing_shares(count):
+                run.progress.notice(f"{missing}, so this run computes what is left")
+        for _ in range(100):
+            run.compute(Shard(), "the run was stopped or is still going; the same command goes on with it")
+            try:
+                return run.finish(publish)
+            except DamagedPart:
+                continue
+    raise RunError(f"parts in {out} keep turning out damaged; check the disk")
+
+
+def execute_share(
+    study: Study,
+    shard: Shard,
+    out: PathLike,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> None:
+    with _disk_errors(out):
+        run = _Run(study, out, jobs, scheduler, progress)
+        assert run.folder
+        run.compute(shard, f"it is being run in {shard.count} shares; a run without --shard gathers them")
+        run.folder.note_shares(shard.count)
+        missing = run.missing_shares(shard.count)
+        then = f"{missing} here" if missing else "all shares are here"
+        run.progress.notice(f"share {shard.index} of {shard.count} is done; {then}; a run without --shard gathers them")
+        if not run.folder.current(study_fingerprint(study)):
+            run.folder.mark_unfinished(study, f"{then}; a run without --shard gathers them")
+
+
+@contextmanager
+def _disk_errors(out: PathLike | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise RunError(
+                f"cannot write to {out}: {error.strerror}; make room, and the same command goes on"
+            ) from error
+        raise
+
+
+def _job_count(jobs: int | None) -> int:
+    if jobs is None or jobs == -1:
+        from joblib import cpu_count
+
+        return int(cpu_count())
+    if not isinstance(jobs, int) or not 1 <= jobs <= 1024:
+        raise InputError(f"jobs must be a whole number from 1 to 1024, not {jobs}")
+    return jobs
+
+
+class _Run:
+    def __init__(
+        self, study: Study, out: PathLike | None, jobs: int | None, scheduler: str | None, progress: Progress | None
+    ) -> None:
+        self.study, self.jobs, self.scheduler, self.progress = (
+            study,
+            _job_count(jobs),
+            scheduler,
+            progress or Progress(False),
+        )
+        self.folder = None if out is None else Folder(Path(out).expanduser())
+        self.parts = Parts(self.folder.parts if self.folder else None, self.progress.notice)
+        self.started, self.timings = time.perf_counter(), {"truths": 0.0, "replicates": 0.0}
+        self.notices = list(study.notices)
+
+    def missing_shares(self, count: int) -> str:
+        gaps = {
+            task.replicates for task in missing_work(self.study, self.parts, Shard().replicates(self.study.replicates))
+        }
+        shares = ((index, Shard(index, count).replicates(self.study.replicates)) for index in range(1, count + 1))
+        missing = [
+            str(i) for i, own in shares if any(max(gap.start, own.start) < min(gap.stop, own.stop) for gap in gaps)
+        ]
+        listed = ", ".join(missing[:30]) + ", ..." * (len(missing) > 30)
+        if not missing:
+            return ""
+        return f"shares {listed} of {count} are missing" if missing[1:] else f"share {listed} of {count} is missing"
+
+    def compute(self, shard: Shard, unfinished: str) -> None:
+        study, wanted = self.study, shard.replicates(self.study.replicates)
+        work, start = missing_work(study, self.parts, wanted), time.perf_counter()
+        cells = {id(task.cell): task.cell for task in work}
+        references = dict(zip(cells, references_of(cells.values()), strict=True))
+        obstacles = (obstacle_of(cell) for cell in study.cells if cell.decomposition)
+        self.notices = list(
+            dict.fromkeys([*self.notices, *(f"the error terms are empty: {why}" for why in obstacles if why)])
+        )
+        for notice in self.notices:
+            self.progress.notice(notice)
+        self.timings["truths"] += (begun := time.perf_counter()) - start
+        total = study.rows // study.replicates * len(wanted)
+        new = sum(
+            len(task.replicates) * len(task.cell.estimands) * sum(map(task.cell.analyses.count, task.analyses))
+            for task in work
+        )
+        self.progress.status(f"{study.name}: {total:,} rows; {total - new:,} reused, {new:,} to compute")
+        if work:
+            if self.folder:
+                self.folder.mark_unfinished(study, unfinished)
+            Dispatcher(work, references, self.parts, self.progress).run(self.jobs, self.scheduler)
+            self.timings["replicates"] += time.perf_counter() - begun
+            self.progress.status(f"computed in {duration(time.perf_counter() - start)}")
+
+    def finish(self, publish: Callable[[Finished], None]) -> Finished:
+        study, folder = self.study, self.folder
+        if folder is None:
+            table = pa.concat_tables(gather(study, self.parts))
+            return Finished(self._manifest(), study.text, None, table)
+        with folder.lock:
+            if earlier := folder.current(study_fingerprint(study)):
+                kept = {key: earlier[key] for key in ("versions", "timings", "rows_sha256") if key in earlier}
+            else:
+                kept = {"rows_sha256": folder.replace_rows(study, gather(study, self.parts))}
+            finished = Finished(self._manifest() | kept, study.text, folder.path, None)
+            folder.finish(study, finished.manifest)
+            folder.forget_shares()
+            publish(finished)
+        return finished
+
+    def _manifest(self) -> Manifest:
+        study = self.study
+        pairs = [(cell, analysis) for cell in study.cells for analysis in cell.analyses]
+        return new_manifest(
+            status="finished",
+            name=study.name,
+            title=study.title,
+            seed=study.seed,
+            replicates=study.replicates,
+            grid_keys=study.grid_keys,
+            fingerprint=study_fingerprint(study),
+            series=[
+                {
+                    **cell.keys,
+                    "scenario": each.scenario,
+                    "estimator": each.estimator,
+                    "fingerprint": series_fingerprint(cell, each),
+                }
+                for cell, each in pairs
+            ],
+            versions=versions(),
+            timings={
+                name: round(value, 3)
+                for name, value in (self.timings | {"total": time.perf_counter() - self.started}).items()
+            },
+            notices=self.notices,
+            plugins=sorted({plugin.name for cell, each in pairs for plugin in (*each.plugins, *cell.process.plugins)}),
+        )

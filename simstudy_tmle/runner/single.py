@@ -1,0 +1,121 @@
+"""One data set at a time: drawing it, replaying its analysis, and analysing a user's own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from simstudy_tmle.columns import LABELS, NEEDS_TRUTH
+from simstudy_tmle.diagnostics.reference import reference_of
+from simstudy_tmle.errors import InputError, unknown
+from simstudy_tmle.estimators.analyse import analyse
+from simstudy_tmle.estimators.own import data_frame
+from simstudy_tmle.estimators.sample import Sample
+from simstudy_tmle.learners.one_by_one import RAISING
+from simstudy_tmle.process.rows import Rows
+from simstudy_tmle.process.sampling import cross_fitting_folds, draw
+from simstudy_tmle.process.streams import Streams
+from simstudy_tmle.runner.block import Columns, compute_block, estimate_columns
+from simstudy_tmle.runner.gather import labelled, schema
+from simstudy_tmle.runner.parts import to_table
+from simstudy_tmle.study.frames import read_question
+from simstudy_tmle.study.model import Analysis, Cell, Estimand, Study
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _matches(value: Any, wanted: Any) -> bool:
+    try:
+        return str(value) == str(wanted) or (not isinstance(value, str) and value == float(wanted))
+    except (TypeError, ValueError):
+        return False
+
+
+def select(study: Study, where: Mapping[str, Any]) -> list[Cell]:
+    """The cells that match, each with only the analyses that do."""
+    cells = list(study.cells)
+    for key, wanted in where.items():
+        if key not in (*study.grid_keys, *LABELS):
+            raise InputError(unknown("key", key, [*study.grid_keys, *LABELS]))
+        if key in study.grid_keys:
+            values, cells = (
+                [cell.keys[key] for cell in cells],
+                [cell for cell in cells if _matches(cell.keys[key], wanted)],
+            )
+        elif key == "estimand":
+            values = [estimand.label for estimand in cells[0].estimands]
+        else:
+            values = [getattr(analysis, key) for analysis in cells[0].analyses]
+            cells = [
+                replace(c, analyses=tuple(a for a in c.analyses if _matches(getattr(a, key), wanted))) for c in cells
+            ]
+        if not any(_matches(value, wanted) for value in values):
+            raise InputError(unknown(f"value of {key}", str(wanted), dict.fromkeys(map(str, values))))
+    return cells
+
+
+def _check_replicate(replicate: int) -> None:
+    if not isinstance(replicate, int | np.integer) or replicate < 1:
+        raise InputError(f"replicates are counted from 1, so there is no replicate {replicate}")
+
+
+def sample_frame(cell: Cell, replicate: int) -> pd.DataFrame:
+    _check_replicate(replicate)
+    rows = draw(cell.process, cell.seed, cell.n, [int(replicate)])
+    frame = data_frame(rows, 0)
+    if folds := next((analysis.folds for analysis in cell.analyses if analysis.folds != 1), None):
+        name = "fold"
+        while name in frame:
+            name += "_"
+        frame[name] = cross_fitting_folds(rows, int(folds))[0, 0]
+    return frame
+
+
+def _table(
+    keys: Mapping[str, Any], estimands: Sequence[Estimand], analysis: Analysis, columns: Sequence[Columns]
+) -> pa.Table:
+    return labelled(to_table(columns), keys, estimands, analysis, schema(keys))
+
+
+def replay_rows(study: Study, replicate: int, where: Mapping[str, Any]) -> pd.DataFrame:
+    """The replicate's rows, computed in this process. An exception is raised, not turned into a failed row."""
+    _check_replicate(replicate)
+    if replicate > study.replicates:
+        raise InputError(f"the study has {study.replicates:,} replicates, so there is no replicate {replicate}")
+    tables, token = [], RAISING.set(True)
+    try:
+        for cell in select(study, where):
+            block = compute_block(cell, reference_of(cell), cell.analyses, range(replicate, replicate + 1))
+            tables += [_table(cell.keys, cell.estimands, *pair) for pair in zip(cell.analyses, block, strict=True)]
+    finally:
+        RAISING.reset(token)
+    frame = pa.concat_tables(tables).to_pandas()
+    return frame[frame["estimand"] == str(where["estimand"])] if "estimand" in where else frame
+
+
+def estimate_rows(frame: Any, keys: Mapping[str, Any]) -> pd.DataFrame:
+    """A data frame is a block of one, with the random numbers of a study's first replicate."""
+    question = read_question(frame, keys)
+    n, columns = len(frame), {name: values[None, None] for name, values in question.columns.items()}
+    rows = Rows(question.layout, columns, (1, 1, n), [Streams(question.seed, n, 1)])
+
+    def split(folds: Any, repeat: int) -> tuple[np.ndarray, int]:
+        if isinstance(folds, str):
+            return question.folds[folds][None, None], int(question.folds[folds].max()) + 1
+        return cross_fitting_folds(rows, folds, repeat), folds
+
+    sample, tables = Sample(rows, None, split), []
+    for analysis in question.analyses:
+        with np.errstate(all="ignore"):
+            estimates = zip(analyse(sample, analysis, question.estimands), question.estimands, strict=True)
+            tables.append(
+                _table(
+                    {"n": n}, question.estimands, analysis, [estimate_columns(*pair, analysis) for pair in estimates]
+                )
+            )
+    return pa.concat_tables(tables).drop_columns(["replicate", *NEEDS_TRUTH]).to_pandas()

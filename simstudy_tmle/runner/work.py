@@ -1,0 +1,60 @@
+"""What a worker does with a task. It needs no disk: a job goes in, and the bytes of its parts come out."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from simstudy_tmle.diagnostics.reference import Reference
+from simstudy_tmle.runner.block import Columns, compute_block, concatenate
+from simstudy_tmle.runner.parts import encode
+from simstudy_tmle.runner.plan import Task
+
+# Caches and warning filters belong to the process, so the threads of one Dask worker take turns.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """For each analysis, its part and its first failure."""
+
+    parts: list[bytes]
+    failures: list[str | None]
+    seconds: float
+
+    @classmethod
+    def of(cls, analyses: Sequence[Sequence[Columns]], seconds: float = 0.0) -> Outcome:
+        return cls([encode(estimands) for estimands in analyses], [_first_failure(each) for each in analyses], seconds)
+
+
+def _first_failure(estimands: Sequence[Columns]) -> str | None:
+    for columns in estimands:
+        for row in np.flatnonzero(columns["status"] == "failed")[:1]:
+            return f"replicate {columns['replicate'][row]} failed: {columns['message'][row]}"
+    return None
+
+
+def compute(task: Task, reference: Reference) -> Outcome:
+    # Freeing a large array raises glibc's threshold for giving memory back, which spares a block's arrays their page
+    # faults: a third of the time.
+    np.empty(4_000_000)
+    start, size = time.perf_counter(), task.block
+    blocks = [
+        compute_block(task.cell, reference, task.analyses, task.replicates[first : first + size])
+        for first in range(0, len(task.replicates), size)
+    ]
+    joined = [[concatenate(parts) for parts in zip(*analysis, strict=True)] for analysis in zip(*blocks, strict=True)]
+    return Outcome.of(joined, time.perf_counter() - start)
+
+
+def compute_packed(job: bytes) -> Outcome:
+    with _ONE_AT_A_TIME:
+        task, reference = pickle.loads(job)
+        with threadpool_limits(1):
+            return compute(task, reference)
