@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from simstudy_tmle.reporting.figures.catalogue import applicable
 from simstudy_tmle.reporting.results import Results, read_results
 from simstudy_tmle.runner import single
 from simstudy_tmle.runner.plan import Shard
@@ -36,8 +37,9 @@ def run(
     def publish(finished: Finished) -> None:
         made.append(results := Results(**vars(finished)))
         results.write_summary()
-        if figures:
-            results.write_figures(missing_only=True)
+        drawn = {path.stem for path in results.output_folder().glob("figures/*.png")}  # new rows have removed these
+        if figures and (kinds := [kind for kind in applicable(results) if kind not in drawn]):
+            results.write_figures(kinds)
 
     loaded = load(study, None if replicates is None else {"replicates": replicates})
     finished = execute(loaded, out, jobs, scheduler, Progress(progress), publish)

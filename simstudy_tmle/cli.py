@@ -222,7 +222,7 @@ def verify(
     folder: Annotated[Path, typer.Argument(metavar="ARCHIVE")], jobs: Jobs = None, plugins: Plugins = None
 ) -> None:
     """Check an archive's checksums, rerun its study, and compare."""
-    from simstudy_tmle.reporting.verify import verify as compare
+    from simstudy_tmle.reporting.verification import verify as compare
 
     _load_plugins(plugins)
     print(verification := compare(folder, jobs))

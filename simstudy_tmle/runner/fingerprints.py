@@ -34,7 +34,7 @@ def _library(model: Model) -> str | None:
 
 def libraries(analysis: Analysis) -> dict[str, str]:
     """The releases of the libraries that fit an analysis's models."""
-    return {name: release_of(name) for name in sorted({name for model in analysis.models if (name := _library(model))})}
+    return {name: release_of(name) for name in sorted(set(filter(None, map(_library, analysis.models))))}
 
 
 def series_fingerprint(cell: Cell, analysis: Analysis) -> str:
@@ -46,7 +46,7 @@ def series_fingerprint(cell: Cell, analysis: Analysis) -> str:
 
 
 def study_fingerprint(study: Study) -> str:
-    """Of the whole table of rows, labels too."""
+    """Of the whole table of rows, and of the labels and title that tables and figures show."""
     series = [
         (
             cell.keys,
@@ -58,4 +58,4 @@ def study_fingerprint(study: Study) -> str:
         for cell in study.cells
         for each in cell.analyses
     ]
-    return _digest(study.replicates, series)
+    return _digest(study.name, study.title, study.replicates, series)
