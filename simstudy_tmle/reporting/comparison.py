@@ -7,13 +7,23 @@ import io
 import math
 from collections import Counter
 
-from simstudy_tmle.reporting.diagnostics import TERMS
+from simstudy_tmle.columns import TERMS
 from simstudy_tmle.reporting.rounding import label
 
 # Another processor or BLAS moves an estimate by about 1e-9.
 TOLERANCE = 1e-6
 # Measures that may be zero but for rounding, for which a relative tolerance alone would be too strict.
-IN_UNITS_OF_THE_ESTIMATE = (*TERMS, "bias", "median_bias", "truth", "influence", "reference_error", "outcome_error")
+IN_UNITS_OF_THE_ESTIMATE = (
+    *TERMS,
+    "bias",
+    "median_bias",
+    "truth",
+    "influence",
+    "reference_error",
+    "outcome_error",
+    "max_update",
+    "prediction_range",
+)
 PERCENTAGES = ("relative_precision", "se_error_percent")
 MOST_MEASURES_NAMED = 3
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from simstudy_tmle.columns import TERMS
 from simstudy_tmle.reporting.estimates import Estimates
 from simstudy_tmle.reporting.groups import Groups, Sample
 from simstudy_tmle.reporting.performance import Columns, measure, root
 
-TERMS = ("linear_term", "interaction", "remainder", "plugin_bias")
 # These contain the integral over the reference population, whose error all replicates share.
 INTEGRATED_TERMS = ("interaction", "remainder", "remainder_left")
 AVERAGED = ("reference_error", "outcome_error", "propensity_error", "clipped_share")
@@ -72,9 +72,13 @@ def _updates(estimates: Estimates) -> Columns:
     groups = estimates.groups
     if "update_by_time" not in groups.rows.names:
         return {}
-    largest = np.full(groups.rows.count, np.nan)
-    for start, matrix in groups.rows.by_time("update_by_time"):
-        largest[start : start + len(matrix)] = np.fmax.reduce(abs(matrix), axis=1)
-    largest = groups.arrange(largest)
-    largest[estimates.failed] = np.nan
-    return {"max_update_median": Sample(groups, largest).median}
+    update = Sample(groups, _over_time(estimates, "update_by_time", np.fmax)).median
+    span = _over_time(estimates, "prediction_max_by_time", np.fmax)
+    span -= _over_time(estimates, "prediction_min_by_time", np.fmin)
+    return {"max_update_median": update, "prediction_range_median": Sample(groups, span).median}
+
+
+def _over_time(estimates: Estimates, name: str, combine: np.ufunc) -> np.ndarray:
+    values = estimates.groups.over_time(name, combine)
+    values[estimates.failed] = np.nan
+    return values

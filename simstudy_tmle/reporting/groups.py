@@ -36,6 +36,13 @@ class Groups:
     def numbers(self, name: str) -> np.ndarray:
         return self.arrange(self.rows.numbers(name))
 
+    def over_time(self, name: str, combine: np.ufunc) -> np.ndarray:
+        """A column of lists, with each list reduced to one number."""
+        values = np.full(self.rows.count, np.nan)
+        for start, matrix in self.rows.by_time(name):
+            values[start : start + len(matrix)] = combine.reduce(matrix, axis=1)
+        return self.arrange(values)
+
     def equals(self, name: str, text: str) -> np.ndarray:
         return self.arrange(self.rows.equals(name, text))
 

@@ -18,6 +18,7 @@ TITLES = {
     "max_weight_median": "median max weight",
     "max_weight_max": "max weight",
     "max_update_median": "median max update",
+    "prediction_range_median": "median prediction range",
 }
 ABBREVIATIONS = ("sd", "se", "mse", "rmse", "ci", "mad", "iqr")
 

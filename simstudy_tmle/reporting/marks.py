@@ -38,6 +38,11 @@ def _weights_are_extreme(summary: pd.DataFrame) -> pd.Series:
     return summary["max_weight_median"] > np.maximum(20, np.sqrt(summary["n"]) * np.log(summary["n"]) / 5)
 
 
+def _updates_are_large(summary: pd.DataFrame) -> pd.Series:
+    # Predictions that hardly vary have no range, and an update within the estimate's own noise is still small.
+    return summary["max_update_median"] > np.maximum(summary["prediction_range_median"] / 4, summary["sd"])
+
+
 def _truth_is_imprecise(summary: pd.DataFrame) -> pd.Series:
     error = summary["truth_error"] / summary["truth"].where(summary["scale"] == "log", 1)
     return (error > summary["bias_mcse"] / 3) & (error > 1e-12)
@@ -72,9 +77,9 @@ MARKS = (
     ),
     Mark(
         "U",
-        "large updates: in most replicates targeting moves a prediction by over 0.2 of the outcome's range",
-        lambda summary: summary["max_update_median"] > 0.2,
-        ("max_update_median",),
+        "large updates: targeting typically moves a prediction by over a quarter of the predictions' range",
+        _updates_are_large,
+        ("max_update_median", "prediction_range_median"),
     ),
     Mark(
         "S",

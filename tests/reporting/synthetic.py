@@ -8,12 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from simstudy_tmle.columns import BY_TIME
 from simstudy_tmle.reporting.results import Results, read_results
 from simstudy_tmle.runner.manifest import new_manifest, write_manifest
 
-BY_TIME = [
-    f"{name}_by_time" for name in ("score", "epsilon", "update", "max_weight", "prediction_min", "prediction_max")
-]
 Z = NormalDist().inv_cdf(0.975)
 
 
@@ -78,7 +76,7 @@ def make_results(rows, folder=None, **entries):
         "versions": {},
     }
     manifest = new_manifest(**defaults | entries)
-    table = pa.Table.from_pandas(rows.drop(columns=BY_TIME), preserve_index=False).replace_schema_metadata()
+    table = pa.Table.from_pandas(rows.drop(columns=list(BY_TIME)), preserve_index=False).replace_schema_metadata()
     for name in BY_TIME:
         table = table.append_column(name, pa.array(rows[name].tolist(), pa.list_(pa.float64())))
     if folder is None:

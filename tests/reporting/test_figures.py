@@ -56,13 +56,11 @@ def test_rows_with_no_spread_can_be_drawn(replicates):
         results.plot(kind).draw_without_rendering()
 
 
-def test_only_kinds_that_apply_are_drawn_and_stale_ones_go(tmp_path):
-    make_results(make_rows(scenarios=["one"]), tmp_path).write_figures("vanishing")
-    (tmp_path / "figures" / "mine.png").touch()
+def test_only_kinds_that_apply_are_drawn(tmp_path):
     rows = make_rows(scenarios=["one"]).assign(interaction=np.nan, se=np.nan, ci_lower=np.nan, ci_upper=np.nan)
     results = make_results(rows, tmp_path)
     results.write_figures()
-    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {"bias", "sd", "estimates", "mine"}
+    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {"bias", "sd", "estimates"}
     with pytest.raises(InputError, match="needs the error decomposition"):
         results.plot("vanishing")
     with pytest.raises(InputError, match="did you mean 'zipper'"):

@@ -21,10 +21,8 @@ SHARES = (0.05, 0.5, 0.95)
 def calibration(view: View) -> StudyFigure:
     view.fix_horizontal_key(None)
     groups = view.results.groups
-    scored = np.zeros(groups.rows.count, dtype=bool)
-    for start, matrix in groups.rows.by_time("score_by_time"):
-        scored[start : start + len(matrix)] = np.isfinite(matrix).any(axis=1)
-    view.keep(pd.Series(groups.count(groups.arrange(scored)) > 0)[view.rows.index])
+    scores = pd.Series(groups.largest(groups.over_time("score_by_time", np.fmax)))
+    view.keep(scores[view.rows.index].notna())
     titles = ["mean weighted residual", "largest weight"]
     sheet = Sheet(view, ["estimator"], "time", titles, view.legend, (2.4 + 0.2 * len(view.estimators), 1.6), most=16)
     layers = [_quantiles(groups, sheet.panels, name) for name in ("score_by_time", "max_weight_by_time")]

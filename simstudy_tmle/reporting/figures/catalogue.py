@@ -8,6 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from simstudy_tmle.errors import InputError, unknown
 from simstudy_tmle.files import atomic
 from simstudy_tmle.reporting.contents import Names, chosen
@@ -46,7 +48,7 @@ def applies(results: Results, kind: str) -> bool:
     column, summary = KINDS[kind].column, results.summary()
     if column in summary:
         return bool(summary[column].notna().any())
-    return next(results.rows.by_time(column), None) is not None
+    return any(np.isfinite(matrix).any() for _, matrix in results.rows.by_time(column))
 
 
 def applicable(results: Results) -> list[str]:
@@ -71,9 +73,6 @@ def write_figures(results: Results, folder: Path, kinds: Names = None, format: s
     for kind, path in paths.items():
         with atomic(path) as temporary:
             temporary.write_bytes(draw(results, kind).to_bytes(format))
-    if not asked:  # A figure of a kind that no longer applies shows an earlier study.
-        for kind in KINDS.keys() - paths.keys():
-            (folder / f"{kind}.{format}").unlink(missing_ok=True)
     return list(paths.values())
 
 
