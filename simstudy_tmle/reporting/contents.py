@@ -80,7 +80,8 @@ def _marked(results: Results) -> pd.DataFrame:
 def _default_measures(summary: pd.DataFrame) -> list[str]:
     last = [name for name in ("influence_gap_sd", "interaction_sd") if name in summary and summary[name].notna().any()]
     truth = [] if _common_truth(summary) else ["truth"]
-    return [*truth, "bias", "sd", "model_se", *([] if last else ["rmse"]), "coverage", *last]
+    # The diagnostics take the place of the measures that can best be spared, to keep the table narrow.
+    return [*truth, "bias", "sd", *["model_se", "rmse"][: 2 - len(last)], "coverage", *last]
 
 
 def _common_truth(summary: pd.DataFrame) -> str | None:

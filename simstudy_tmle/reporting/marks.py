@@ -71,7 +71,7 @@ MARKS = (
     ),
     Mark(
         "W",
-        "extreme weights: in most replicates the largest is above both 20 and sqrt(n) ln(n) / 5",
+        "poor overlap, with extreme weights: the largest is typically above 20 and sqrt(n) ln(n) / 5",
         _weights_are_extreme,
         ("max_weight_median", "max_weight_max"),
     ),

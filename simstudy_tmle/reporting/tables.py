@@ -51,7 +51,7 @@ def _message_text(messages: pd.DataFrame) -> str:
     for row in messages.head(MOST_MESSAGES).to_dict("records"):
         verb = "failed" if row["status"] == "failed" else "warned"
         rows = f"{row['count']:,} row{'s' * (row['count'] > 1)}"
-        text = f"{label(row['estimator'])} {verb} in {rows}: {shorten(label(row['message']), 300)}"
+        text = f"{label(row['estimator'])} {verb} in {rows}: {shorten(label(row['message']), 170)}"
         lines += wrap(text, indent="   ")
     if len(messages) > MOST_MESSAGES:
         lines.append(f"The column 'message' has {len(messages) - MOST_MESSAGES:,} more.")

@@ -10,15 +10,14 @@ from matplotlib.axes import Axes
 from simstudy_tmle.reporting.figures.drawing import MOST_POINTS, cloud, usual_range
 from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
 from simstudy_tmle.reporting.figures.style import REFERENCE, Style
-from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
+from simstudy_tmle.reporting.figures.view import Panel, View
 
 
 class Clouds:
-    """`values` is a column arranged by group, and `x` an axis with equal steps."""
+    """`values` is a column arranged by group, and `x` an axis with equal steps. Each panel has its own scale."""
 
-    def __init__(self, view: View, x: Horizontal, panels: list[Panel], values: np.ndarray) -> None:
+    def __init__(self, view: View, x: Horizontal, values: np.ndarray) -> None:
         self._view, self._x, self._values = view, x, values
-        self._ranges = shared_ranges(panels, lambda rows: [usual_range(self._of(group)) for group in rows.index])
 
     def draw(self, axes: Axes, panel: Panel) -> None:
         self._prepare(axes, panel)
@@ -40,7 +39,8 @@ class Clouds:
 
     def _prepare(self, axes: Axes, panel: Panel) -> None:
         self._x.apply(axes)
-        vertical(axes, self._ranges[panel.estimand])
+        ranges = np.array([usual_range(self._of(group)) for group in panel.rows.index])
+        vertical(axes, (ranges.min(), ranges.max()))
         axes.axhline(0, **REFERENCE.options(linewidth=0.6, zorder=1))
 
     def _series(self, panel: Panel) -> Iterator[tuple[float, np.ndarray, Style]]:

@@ -62,7 +62,9 @@ def cloud(axes: Axes, x: float, width: float, values: np.ndarray, style: Style) 
     for above, beyond in ((True, values[values > top]), (False, values[values < bottom])):
         if beyond.size:
             farthest = number_text(beyond.max() if above else beyond.min(), 2)
-            _off_scale(axes, x, above, farthest if beyond.size == 1 else f"{beyond.size} to {farthest}", style)
+            _off_scale(
+                axes, x, above, farthest if beyond.size == 1 else f"{farthest} and {beyond.size - 1:,} more", style
+            )
     inside = values[(values >= bottom) & (values <= top)][:MOST_POINTS]
     sideways = (np.arange(len(inside)) * 0.6180339887 + 0.5) % 1 - 0.5
     opacity = float(np.clip(8 / np.sqrt(len(inside) + 1), 0.15, 0.7))
@@ -99,6 +101,7 @@ def _off_scale(axes: Axes, x: float, above: bool, text: str, style: Style) -> No
         rotation=90,
         fontsize=SMALL - 1,
         color=style.colour,
+        bbox={"color": "white", "alpha": 0.8, "pad": 0.5},
         gid=OFF_SCALE,
         annotation_clip=False,
     )

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from simstudy_tmle.reporting.figures.drawing import interval, points_with_bars, wild
 from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
-from simstudy_tmle.reporting.figures.style import MUTED, SMALL
+from simstudy_tmle.reporting.figures.style import SMALL
 from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
 from simstudy_tmle.reporting.rounding import label, shortened, with_error
 
@@ -42,42 +42,53 @@ class Rates:
         self.x = Horizontal(view.rows["n"], view.estimators).without_shifts()
         self._view, self._column, self._measure = view, column, f"{column}_sd"
         self._ranges = shared_ranges(panels, lambda rows: scale_setting(rows, column, self._limits(rows)))
+        # Small samples steepen a slope, so the larger ones get their own where there is room.
+        self._two_slopes = len(view.estimators) <= 2 and len(self.x.values) >= 4
         self._text_columns = 2 if len(view.estimators) > 2 and self.x.width > 3.5 else 1
-        self._text_lines = math.ceil(len(view.estimators) / self._text_columns)
+        self._text_lines = math.ceil(len(view.estimators) / self._text_columns) * (1 + self._two_slopes)
 
     def draw(self, axes: Axes, panel: Panel) -> None:
         self.x.apply(axes)
         text_share = min(LINE * self._text_lines + 0.04, 0.6)
         vertical(axes, self._ranges[panel.estimand], log=True, below=text_share / (1 - text_share))
-        for index, (name, style, rows) in enumerate(self._view.series(panel)):
-            shown = rows[visible(rows, rows[self._measure])]
+        lines = []
+        for name, style, rows in self._view.series(panel):
+            shown = rows[visible(rows, rows[self._measure])].sort_values("n")
             points_with_bars(axes, self.x.at(shown["n"], name), self._limits(shown), style, joined=False)
-            fitted = shown[~wild(shown[self._measure], shown[f"{self._column}_iqr"])]
-            if len(fitted) > 1:
-                text = self._draw_fit(axes, fitted, name)
-                if len(fitted) < len(shown):
-                    text += "*"
-                    self._view.notes.append("* Fitted without the SDs that are over 10 interquartile ranges.")
-                self._write(axes, index, name, text, style.colour)
-            elif shown.empty and rows[self._measure].notna().any():
-                self._write(axes, index, name, "zero", MUTED)
+            is_zero = shown.empty and rows[self._measure].notna().any()
+            prefix = f"{shortened(label(name), 16)}: " * (len(self._view.estimators) > 1)
+            texts = ["zero"] if is_zero else self._draw_fit(axes, shown, style.colour)
+            lines += [(prefix + text, style.colour) for text in texts]
+        for index, (text, colour) in enumerate(lines):
+            self._write(axes, index, text, colour)
 
     def _limits(self, rows: pd.DataFrame) -> np.ndarray:
         return np.where(visible(rows, rows[self._measure]), interval(rows, self._measure, log=True), np.nan)
 
-    def _draw_fit(self, axes: Axes, rows: pd.DataFrame, estimator: str) -> str:
-        n, sd, error = rows[["n", self._measure, f"{self._measure}_mcse"]].to_numpy(dtype=float).T
-        intercept, slope, slope_error = fit_rate(n, sd, error)
-        ends, colour = np.array([n.min(), n.max()]), self._view.styles[estimator].colour
-        axes.plot(self.x.at(ends, estimator), np.exp(intercept) * ends**slope, color=colour, linewidth=0.9)
-        return "slope {} ({})".format(*with_error(slope, slope_error)).replace("-", "−")
+    def _draw_fit(self, axes: Axes, rows: pd.DataFrame, colour: str) -> list[str]:
+        is_wild = wild(rows[self._measure], rows[f"{self._column}_iqr"])
+        points = rows[["n", self._measure, f"{self._measure}_mcse"]].to_numpy(dtype=float)[~is_wild]
+        star = "*" if is_wild.any() and len(rows) > 1 else ""
+        if star:
+            self._view.notes.append("* A slope leaves out the SDs that are over 10 interquartile ranges.")
+        if len(points) < 2:
+            return ["no slope*"] if star else []
+        intercept, slope, error = fit_rate(*points.T)
+        ends = points[[0, -1], 0]
+        axes.plot(self.x.at(ends), np.exp(intercept) * ends**slope, color=colour, linewidth=0.9)
+        texts = [f"slope {_slope_text(slope, error)}"]
+        if self._two_slopes and len(points) >= 4:
+            larger = points[(len(points) - 1) // 2 :]
+            texts.append(f"for n ≥ {label(larger[0, 0])}, {_slope_text(*fit_rate(*larger.T)[1:])}")
+        return [text + star for text in texts]
 
-    def _write(self, axes: Axes, index: int, estimator: str, text: str, colour: str) -> None:
-        if len(self._view.estimators) > 1:
-            text = f"{shortened(label(estimator), 16)}: {text}"
+    def _write(self, axes: Axes, index: int, text: str, colour: str) -> None:
         column, line = divmod(index, self._text_lines)
         height = min(LINE, 0.56 / self._text_lines)
         place = 0.02 + column / 2, 0.03 + height * (self._text_lines - 1 - line)
-        axes.text(
-            *place, text, transform=axes.transAxes, fontsize=SMALL * height / LINE, color=colour, parse_math=False
-        )
+        size = SMALL * height / LINE
+        axes.text(*place, text, transform=axes.transAxes, fontsize=size, color=colour, parse_math=False)
+
+
+def _slope_text(slope: float, error: float) -> str:
+    return "{} ({})".format(*with_error(slope, error)).replace("-", "−")

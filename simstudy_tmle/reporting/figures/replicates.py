@@ -13,7 +13,7 @@ from simstudy_tmle.reporting.figures.drawing import segments
 from simstudy_tmle.reporting.figures.scales import Horizontal, padded, plain_numbers, round_ticks
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import INK, REFERENCE, SMALL
-from simstudy_tmle.reporting.figures.view import Range, View, shared_ranges
+from simstudy_tmle.reporting.figures.view import Range, View
 from simstudy_tmle.reporting.layout import Cell
 from simstudy_tmle.reporting.rounding import with_error
 
@@ -23,8 +23,8 @@ MOST_INTERVALS = 500
 def estimates(view: View) -> StudyFigure:
     key = view.horizontal_key()
     x = Horizontal(view.rows[key], view.estimators, evenly=True)
-    sheet = Sheet(view, [key, "estimator"], key, [r"$\hat\psi - \psi_0$"], view.legend, (x.width, 1.9))
-    clouds = Clouds(view, x, sheet.panels, Estimates(view.results.groups).errors())
+    sheet = Sheet(view, [key, "estimator"], key, [r"$\hat\psi - \psi_0$"], view.legend, (x.width, 1.9), own_scale=True)
+    clouds = Clouds(view, x, Estimates(view.results.groups).errors())
     for panel, (axes,) in sheet:
         clouds.draw_boxes(axes, panel)
     return sheet.finish(
@@ -37,20 +37,10 @@ def zipper(view: View) -> StudyFigure:
     sheet = Sheet(view, [], "interval − truth", ["centile of $|z|$"], size=(1.55, 1.5), most=30)
     stored = Estimates(view.results.groups)
     columns = [stored.values, *stored.intervals()]
-    ranked = {}
-    for group in (panel.rows.index[0] for panel in sheet.panels):
-        ranked[group] = _ranked(
-            np.array([column[stored.groups.slice(group)] for column in columns]) - stored.truth[group]
-        )
-    ranges = {}
-    for n in view.rows["n"].unique():
-        if panels := [panel for panel in sheet.panels if panel.rows["n"].iloc[0] == n]:
-            ranges[n] = shared_ranges(panels, lambda rows: [_bulk(ranked[group]) for group in rows.index])
     for panel, (axes,) in sheet:
-        row = panel.rows.iloc[0]
-        _draw_zipper(
-            axes, ranked[row.name], view.styles[row["estimator"]].colour, padded(ranges[row["n"]][panel.estimand])
-        )
+        group, row = panel.rows.index[0], panel.rows.iloc[0]
+        errors = np.array([column[stored.groups.slice(group)] for column in columns]) - stored.truth[group]
+        _draw_zipper(axes, _ranked(errors), view.styles[row["estimator"]].colour)
         _draw_coverage(axes, row)
     thinned = f"Of more than {MOST_INTERVALS} intervals, that many are drawn, at evenly spaced ranks."
     return sheet.finish(
@@ -78,8 +68,8 @@ def _bulk(limits: np.ndarray) -> Range:
     return min(low, 0), max(high, 0)
 
 
-def _draw_zipper(axes: Axes, limits: np.ndarray, colour: str, extent: Range) -> None:
-    count = limits.shape[1]
+def _draw_zipper(axes: Axes, limits: np.ndarray, colour: str) -> None:
+    count, extent = limits.shape[1], padded(_bulk(limits))
     centiles = 100 * (np.arange(count) + 0.5) / max(count, 1)
     missing = (limits[0] > 0) | (limits[1] < 0)
     lower, upper = np.clip(limits, *extent)

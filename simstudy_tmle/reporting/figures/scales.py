@@ -39,7 +39,7 @@ class Horizontal:
         self._texts = [shortened(label(value), 22) for value in self.values]
         # Text cannot be inferred from its neighbours, so it gets the room for every label.
         text_width = 0 if numeric else len(self.values) * (max(map(len, self._texts)) + 1) / CHARACTERS_PER_INCH
-        self.width = float(np.clip(max(text_width, 0.09 * len(self.values) * len(estimators)), 2.4, 5.6))
+        self.width = float(np.clip(max(text_width, 0.09 * len(self.values) * max(len(estimators), 2)), 2.4, 5.6))
 
     def without_shifts(self) -> Horizontal:
         """For a steep curve, on which a point moved sideways would seem to lie above or below it."""
@@ -69,7 +69,7 @@ class Horizontal:
         room = [(len(text) + 0.6) / 2 / CHARACTERS_PER_INCH / self.width * span for text in self._texts]
         shown = [len(self._texts) - 1]
         for index in reversed(range(len(self._texts) - 1)):
-            if self._places[shown[-1]] - self._places[index] >= 0.85 * (room[index] + room[shown[-1]]):
+            if self._places[shown[-1]] - self._places[index] >= room[index] + room[shown[-1]]:
                 shown.append(index)
         return shown[::-1]
 

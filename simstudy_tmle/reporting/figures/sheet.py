@@ -55,7 +55,10 @@ class StudyFigure(Figure):
 
 
 class Sheet:
-    """Each panel is a stack of axes, one for each of `y_titles`. The keys `inside` vary within a panel."""
+    """Each panel is a stack of axes, one for each of `y_titles`. The keys `inside` vary within a panel.
+
+    The panels of an estimand share their vertical scales, but for the top one if `own_scale`.
+    """
 
     def __init__(
         self,
@@ -66,13 +69,14 @@ class Sheet:
         legend: Sequence[tuple[str, Style]] = (),
         size: tuple[float, float] = (2.4, 1.9),
         most: int = 24,
+        own_scale: bool = False,
     ) -> None:
         self.panels = view.panels(inside, most)
         self._view, self._x_title, self._y_titles, self._legend = view, x_title, y_titles, legend
         self._columns = _columns(self.panels, max(1, int(WIDEST_PAGE / (size[0] + Y_TICKS))))
-        self._gap = (
-            Y_TICKS if any(i % self._columns and not self._shares_scale(i) for i in range(len(self.panels))) else GAP
-        )
+        self._own_scale = own_scale
+        inner = [index for index in range(len(self.panels)) if index % self._columns]
+        self._gap = GAP if all(self._shares_scale(index, 0) for index in inner) else Y_TICKS
         margins = 2 * EDGE + Y_TITLE + Y_TICKS + (self._columns - 1) * self._gap
         self._width = max(NARROWEST_PAGE, margins + self._columns * size[0])
         self._size = (self._width - margins) / self._columns, size[1]
@@ -92,7 +96,7 @@ class Sheet:
 
     def finish(self, *explanations: str) -> StudyFigure:
         if any(text.get_gid() == OFF_SCALE for axes in self.figure.axes for text in axes.texts):
-            explanations += ("An open triangle marks what is off the scale, with the count and the farthest value.",)
+            explanations += ("An open triangle marks what is off the scale, with the farthest value.",)
         notes = _wrapped(" ".join([*explanations, *self._view.footnotes()]), self._width - 2 * EDGE, SMALL, 12)
         legend_columns, legend_rows = self._legend_shape()
         legend_top = EDGE + 0.26 + LINE * len(self._subtitle)
@@ -110,8 +114,8 @@ class Sheet:
             self._draw_legend(legend_columns, 1 - legend_top / height)
         return self.figure
 
-    def _shares_scale(self, index: int) -> bool:
-        return self.panels[index - 1].estimand == self.panels[index].estimand
+    def _shares_scale(self, index: int, layer: int) -> bool:
+        return not (self._own_scale and layer == 0) and self.panels[index - 1].estimand == self.panels[index].estimand
 
     def _panel_height(self) -> float:
         return self._title_height() + len(self._y_titles) * (self._size[1] + X_TICKS) + X_TITLE
@@ -130,7 +134,7 @@ class Sheet:
             labelsize=SMALL, length=2.5, width=0.6, pad=2, color=MUTED, grid_color=GRID, grid_linewidth=0.6
         )
         axes.yaxis.grid(True)
-        if column and self._shares_scale(index):
+        if column and self._shares_scale(index, layer):
             axes.tick_params(left=False, labelleft=False)
         axes.set_ylabel("" if column else self._y_titles[layer], fontsize=NORMAL)
         axes.yaxis.set_label_coords(-Y_TICKS / self._size[0], 0.5)
@@ -176,7 +180,8 @@ def _columns(panels: list[Panel], most: int) -> int:
 
 def _wrapped(text: str, inches: float, size: float, most_lines: int) -> list[str]:
     width = int(inches / (CHARACTER * size))
-    lines = textwrap.wrap(text, width, break_on_hyphens=False)
+    lines = textwrap.wrap(text.replace(" = ", "\u00a0=\u00a0"), width, break_on_hyphens=False)
+    lines = [line.replace("\u00a0", " ") for line in lines]
     if len(lines) > most_lines:
         lines[most_lines - 1 :] = ["…" + text[-width + 1 :]]
     return lines

@@ -14,7 +14,7 @@ COLOURS = (
 )
 MARKERS = "osD^vPX<>p*"
 # Estimators with these names look the same in every study.
-USUAL_ESTIMATORS = ("aipw", "tmle", "gcomp", "drtmle", "ipw", "plugin", "naive")
+USUAL_ESTIMATORS = ("aipw", "tmle", "gcomp", "drtmle", "ipw", "naive", "plugin")
 
 INK = "#222222"
 MUTED = "#555555"

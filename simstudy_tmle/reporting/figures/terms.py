@@ -41,7 +41,7 @@ def vanishing(view: View) -> StudyFigure:
         vertical(bottom, ranges[panel.estimand], log=True)
         _draw_scaled_sds(bottom, view, panel, rates.x)
     return sheet.finish(
-        "Each dot is a replicate. The term is negligible only if √n × SD falls to 0, that is, at a slope below −1/2.",
+        "Each dot is a replicate. The term is negligible only if √n × SD falls to 0 and does not level off.",
         SLOPES,
         BARS,
     )
@@ -84,8 +84,10 @@ def _clouds_and_rates(
 ) -> tuple[Sheet, Clouds, Rates]:
     view.fix_horizontal_key("n")
     x = Horizontal(view.rows["n"], view.estimators, evenly=True)
-    sheet = Sheet(view, ["n", "estimator"], "n", titles, view.legend + (legend or []), (x.width, 1.6), most=12)
-    clouds = Clouds(view, x, sheet.panels, Estimates(view.results.groups).kept(column))
+    sheet = Sheet(
+        view, ["n", "estimator"], "n", titles, view.legend + (legend or []), (x.width, 1.6), most=12, own_scale=True
+    )
+    clouds = Clouds(view, x, Estimates(view.results.groups).kept(column))
     return sheet, clouds, Rates(view, sheet.panels, column)
 
 

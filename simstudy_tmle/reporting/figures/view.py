@@ -99,7 +99,7 @@ class View:
         keys = [key for key in self.results.keys if key not in inside and self.rows[key].nunique() == 1]
         keys = [key for key in keys if (key, self.rows[key].iloc[0]) != ("scenario", "default")]
         replicates = f"{(self.rows['replicates'] + self.rows['failed']).max():,} replicates"
-        return "; ".join(filter(None, [label(self.results.title), self._name(keys, self.rows), replicates]))
+        return "  ·  ".join(filter(None, [label(self.results.title), self._name(keys, self.rows), replicates]))
 
     def footnotes(self) -> list[str]:
         failing = self._failures[self._failures["failed"] > 0]
