@@ -90,11 +90,12 @@ def _outside(axes: Axes, values: np.ndarray) -> np.ndarray:
 
 def _off_scale(axes: Axes, x: float, above: bool, text: str, style: Style) -> None:
     edge = axes.get_ylim()[above]
+    earlier = sum(getattr(other, "xy", None) == (x, edge) for other in axes.texts)  # so that none hides another
     axes.plot([x], [edge], marker="v^"[above], markersize=5, color=style.colour, markerfacecolor="white", clip_on=False)
     axes.annotate(
         text,
         (x, edge),
-        (0, -5 if above else 5),
+        (9 * earlier, -5 if above else 5),
         textcoords="offset points",
         ha="center",
         va="top" if above else "bottom",
