@@ -1,5 +1,8 @@
-"""The array type of the whole package, and the two link functions that its inner loops live on."""
+"""The array type of the whole package, and the small steps that its inner loops live on."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,14 @@ Array = np.ndarray[Any, Any]
 
 
 def expit(x: Any) -> Any:
-    return 1.0 / (1.0 + np.exp(-x))
+    return expit_of_minus(np.negative(x)) if np.ndim(x) else 1.0 / (1.0 + np.exp(-x))
+
+
+def expit_of_minus(x: Array) -> Array:
+    """expit(-x), written over `x`."""
+    np.exp(x, out=x)
+    x += 1.0
+    return np.divide(1.0, x, out=x)
 
 
 def logit(p: Any) -> Any:
@@ -35,3 +45,18 @@ def weighted(weights: Any, values: Any) -> Any:
     """The product, in which a weight of 0 also silences a blank or invalid value."""
     product = weights * values
     return product if np.isfinite(product.sum()) else np.where(weights == 0, 0.0, product)
+
+
+@contextmanager
+def released() -> Iterator[None]:
+    """Free a block's arrays when it ends. Fits and their caches refer to each other, so they wait for the collector,
+    which counts objects and not bytes. Paused, it leaves them all young, and collecting those is quick.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(1)
+        if was_enabled:
+            gc.enable()

@@ -1,5 +1,6 @@
 """The command line: arguments and printing only. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -264,8 +265,11 @@ def schema() -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # matrices are small, and idle BLAS threads spin
+    gc.set_threshold(200_000)  # else a fifth of start-up goes on searching the imports for garbage
     try:
         app(prog_name="simstudy-tmle")
     except (SimstudyError, OSError) as error:
         print(*(f"error: {line}" for line in str(error).splitlines()), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError | OSError) else 1)
+    finally:
+        gc.freeze()  # and as much again at exit

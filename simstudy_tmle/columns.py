@@ -26,6 +26,15 @@ _MEASURES = (
     *("bias", "relative_bias", "sd", "model_se", "se_error_percent", "mse", "rmse", "coverage"),
     *("bias_eliminated_coverage", "power", "ci_width", "relative_precision"),
 )
+_MARKS = (
+    "intervals",
+    "kurtosis",
+    "influence_rmse_mcse",
+    "max_weight_median",
+    "max_weight_max",
+    "max_update_median",
+    "prediction_range_median",
+)
 _STATISTICS = ("mean", "sd", "iqr", "root_n_sd")
 _SUMMARIES = (
     *_MEASURES,
@@ -34,5 +43,5 @@ _SUMMARIES = (
 
 # Names that a grid key cannot take.
 RESERVED = frozenset(
-    (*LABELS, "replicate", *VALUES, "replicates", "failed", "warned", "median_bias", "mad", *_SUMMARIES)
+    (*LABELS, "replicate", *VALUES, "replicates", "failed", "warned", "median_bias", "mad", *_MARKS, *_SUMMARIES)
 ) | {f"{name}_mcse" for name in _SUMMARIES}

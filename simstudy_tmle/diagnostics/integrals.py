@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, masked, weighted
+from simstudy_tmle.arrays import Array, masked
+from simstudy_tmle.diagnostics.gaps import Gap, gap_of
 from simstudy_tmle.estimators.influence import Functions, MeanFit, next_value
 from simstudy_tmle.estimators.laws import Binary, Law
 from simstudy_tmle.estimators.weights import Weights
-from simstudy_tmle.learners.base import Fit
 from simstudy_tmle.process.population import Piece, Population
 from simstudy_tmle.process.rows import Rows
 
-VALUES_AT_ONCE = 2**16
+VALUES_AT_ONCE = 2**17
 FEWEST_POINTS = 512
 
 
@@ -55,12 +55,13 @@ def integrate(
     shares = {fit: _fold_shares(fit.rows) for fit in targets}
     members = max(share.size for share in shares.values())
     totals: dict[MeanFit, Totals] = {fit: {} for fit in targets}
-    for piece in population.pieces(max(2 ** int(np.log2(VALUES_AT_ONCE / members)), FEWEST_POINTS)):
-        piece = piece.fresh()
+    for kept in population.pieces(max(2 ** int(np.log2(VALUES_AT_ONCE / members)), FEWEST_POINTS)):
+        piece = kept.fresh()
         for fit, target in targets.items():
             for name, sums in (item for integrand in integrands for item in integrand(fit, target, piece).items()):
                 total = totals[fit].setdefault(name, np.zeros((fit.rows.shape[0], population.sets)))
                 total[:, piece.sets] += (shares[fit] * sums).sum(axis=1)
+        piece.rows.scratch.clear()  # now, so that the next piece gets the same, cached, memory
     return totals
 
 
@@ -70,55 +71,57 @@ def _fold_shares(rows: Rows) -> Array:
     return (rows.fold == np.arange(rows.fold.max() + 1)[:, None]).mean(axis=-1, keepdims=True)
 
 
-def _mass(rows: Rows, weights: Any, index: int, chance: Any) -> Any:
-    return masked(weights * chance, rows.at_risk(index))
+def _stops(functions: Functions, piece: Piece) -> list[tuple[int, Rows, Rows, Any]]:
+    """Each step, with the rows that reach it, a branch of the regime there, and the mass of each point."""
+    mean, policy = functions.mean, functions.policy
+
+    def compute() -> list[tuple[int, Rows, Rows, Any]]:
+        rows, weights = piece.under(mean.regime)
+        return [
+            (index, policy.path(rows), branch, masked(weights * chance, rows.at_risk(index)))
+            for index in range(mean.horizon)
+            for branch, chance in policy.branches(rows, index)
+        ]
+
+    return piece.rows.cached(("stops", mean), (), compute)
 
 
-def _gap(fit: Fit, true: Fit, rows: Rows, index: int, mean: object) -> Array:
-    return rows.cached((fit, "gap", index, mean), None, lambda: fit(rows) - true(rows))
+def _true_probability(true: Functions, view: Rows, index: int) -> Array:
+    def compute() -> Array:
+        among_all = Weights(true.weights.laws, true.policy, true.weights.bounds)
+        return np.broadcast_to(among_all.product(view, index), view.shape)
+
+    return view.cached(("true probability", true.mean.regime, index), None, compute, lasting=True)
 
 
-def _sums(piece: Piece, weights: Array, values: Array) -> Array:
-    sums = piece.sums(weights, values)
-    return sums if np.isfinite(sums).all() else piece.sums(weights, masked(values, weights != 0))
+def _ratio(fitted: Functions, true: Functions, view: Rows, index: int) -> Any:
+    """ρ_t. Among the treated, ρ_0 is the true propensity over the sample's treated share."""
+    if index >= 0:
+        return _true_probability(true, view, index) * fitted.weights.inverse(view, index)
+    if not fitted.mean.among_treated:
+        return 1.0
+    law = true.weights.laws[0][0]
+    assert isinstance(law, Binary)
+    return law.one(view) / fitted.weights.treated_share
+
+
+def _fall_in_ratio(fitted: Functions, true: Functions, before: Rows, branch: Rows, index: int) -> Array:
+    def compute() -> Array:
+        earlier, later = _ratio(fitted, true, before, index - 1), _ratio(fitted, true, branch, index)
+        return earlier - later if np.ndim(earlier) else np.subtract(earlier, later, out=later)
+
+    return branch.cached((fitted.weights, "fall", index), None, compute)
 
 
 def by_quadrature(fit: MeanFit, target: Target, piece: Piece) -> Totals:
-    fitted, true, mean = fit.functions, target.functions, fit.functions.mean
-    rows, weights = piece.under(mean.regime)
-
-    def ratio(view: Rows, index: int) -> Any:
-        if index >= 0:
-            return probability(view, index) * fitted.weights.inverse(view, index)
-        if not mean.among_treated:
-            return 1.0
-        law = true.weights.laws[0][0]
-        assert isinstance(law, Binary)
-        return law.one(view) / fitted.weights.treated_share
-
-    def probability(view: Rows, index: int) -> Array:
-        def compute() -> Array:
-            among_all = Weights(true.weights.laws, true.policy, true.weights.bounds)
-            return np.broadcast_to(among_all.product(view, index), view.shape)
-
-        return view.cached(("true probability", mean.regime, index), None, compute, lasting=True)
-
+    fitted, true = fit.functions, target.functions
     totals: Totals = {"remainder": np.zeros(1)}
-    for index, (regression, truth) in enumerate(zip(fitted.regressions, true.regressions, strict=True)):
-        for branch, chance in fitted.policy.branches(rows, index):
-            mass = _mass(rows, weights, index, chance)
-
-            def difference(branch: Rows = branch, index: int = index, mass: Any = mass) -> Array:
-                change = ratio(fitted.policy.path(rows), index - 1) - ratio(branch, index)
-                return weighted(mass, change) if np.ndim(mass) else change
-
-            factor = branch.cached((fitted.weights, "difference", index), None, difference)
-            sums = _sums(piece, factor, _gap(regression, truth, branch, index, mean))
-            totals["remainder"] = totals["remainder"] + (sums if np.ndim(mass) else sums * mass)
-    if fit.correction:
-        path = fitted.policy.path(rows)
-        correction = fit.correction(path, probability(path, 0), true.regressions[0](path))
-        totals["correction"] = _sums(piece, np.broadcast_to(weights, rows.shape), correction)
+    for index, before, branch, mass in _stops(fitted, piece):
+        gap = gap_of(fitted.regressions[index], true.regressions[index], branch, piece, mass, (true.mean, index))
+        totals["remainder"] = totals["remainder"] + gap.times(_fall_in_ratio(fitted, true, before, branch, index))
+        if fit.correction:
+            correction = fit.correction(branch, _true_probability(true, branch, 0), true.regressions[0](branch))
+            totals["correction"] = Gap(correction, piece, mass).times(np.ones(branch.shape))
     return totals
 
 
@@ -140,37 +143,30 @@ def by_records(fit: MeanFit, target: Target, piece: Piece) -> Totals:
 
 def nuisance_errors(fit: MeanFit, target: Target, piece: Piece) -> Totals:
     """Squared errors of the initial fits under the regime's law, each with the mass that it was summed over."""
-    fitted, true, mean = fit.functions, target.functions, fit.functions.mean
-    rows, weights = piece.under(mean.regime)
+    fitted, true = fit.functions, target.functions
     totals: Totals = {}
-
-    def add(name: str, key: Any, view: Rows, mass: Any, gap: Callable[[], Array]) -> None:
-        def squares() -> tuple[Array, Array]:
-            values, masses = gap(), np.broadcast_to(mass, view.shape)
-            sums = _sums(piece, weighted(mass, values), values) if np.ndim(mass) else mass * piece.sums(values, values)
-            return sums, piece.sums(masses, np.ones(view.shape))
-
-        shared = mean.horizon == 1 and isinstance(key, Binary) and bool(key.column) and not fitted.policy.stochastic
-        sums, covered = view.cached((name, key, None if shared else mean), () if shared else None, squares)
-        totals[name], totals[f"{name} mass"] = totals.get(name, 0.0) + sums, totals.get(f"{name} mass", 0.0) + covered
-
-    for index in range(mean.horizon):
-        for branch, chance in fitted.policy.branches(rows, index):
-            mass = _mass(rows, weights, index, chance)
-            for initial in fit.initial[index : index + 1]:
-                add(
-                    "outcome",
-                    initial,
-                    branch,
-                    mass,
-                    lambda: _gap(initial, true.regressions[index], branch, index, mean),
-                )  # noqa: B023
-            for law, truth in zip(fitted.weights.initial_laws[index], true.weights.laws[index], strict=True):
-                add("propensity", law, branch, mass, lambda: _law_gap(law, truth, branch))  # noqa: B023
+    for index, _, branch, mass in _stops(fitted, piece):
+        covered = mass * branch.shape[2] / piece.count if not np.ndim(mass) else piece.sums(mass, np.ones(branch.shape))
+        squares = [
+            ("outcome", gap_of(initial, true.regressions[index], branch, piece, mass, (true.mean, index)).squared())
+            for initial in fit.initial[index : index + 1]
+        ]
+        for law, truth in zip(fitted.weights.initial_laws[index], true.weights.laws[index], strict=True):
+            squares.append(("propensity", _law_error(law, truth, fitted, branch, piece, mass)))
+        for name, sums in squares:
+            totals[name], totals[f"{name} mass"] = (
+                totals.get(name, 0.0) + sums,
+                totals.get(f"{name} mass", 0.0) + covered,
+            )
     return totals
 
 
-def _law_gap(law: Law, truth: Law, rows: Rows) -> Array:
-    if isinstance(law, Binary) and isinstance(truth, Binary):
-        return law.one(rows) - truth.one(rows)
-    return law.probability(rows) - truth.probability(rows)
+def _law_error(law: Law, truth: Law, fitted: Functions, rows: Rows, piece: Piece, mass: Any) -> Array:
+    def compute() -> Array:
+        if isinstance(law, Binary) and isinstance(truth, Binary):
+            return Gap(law.one(rows) - truth.one(rows), piece, mass).squared()
+        return Gap(law.probability(rows) - truth.probability(rows), piece, mass).squared()
+
+    if fitted.mean.horizon == 1 and isinstance(law, Binary) and law.column and not fitted.policy.stochastic:
+        return rows.cached((law, "error"), (), compute)  # the same in both arms
+    return rows.cached((law, "error", fitted.mean), None, compute)

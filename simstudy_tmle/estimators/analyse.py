@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.arrays import Array, released
 from simstudy_tmle.estimators.point import point_estimates
 from simstudy_tmle.estimators.sample import Estimate, Sample
 from simstudy_tmle.estimators.weighting_checks import weighting_columns
@@ -42,11 +42,17 @@ def _over_repeats(
         estimate.columns |= describe(estimate, estimand)
     if analysis.repeats == 1:
         return first
-    repeats = [[replace(estimate, fits=()) for estimate in first]]
-    for repeat in range(1, analysis.repeats):  # a sample of its own lets each split's fits go when it is done
-        other = Sample(sample.rows.fresh(), sample.oracle, sample.split)
-        repeats.append([replace(estimate, fits=()) for estimate in point_estimates(other, analysis, estimands, repeat)])
+    repeats = [first]
+    for repeat in range(1, analysis.repeats):
+        with released():
+            repeats.append(_another_split(sample, analysis, estimands, repeat))
     return [_median(each) for each in zip(*repeats, strict=True)]
+
+
+def _another_split(sample: Sample, analysis: Analysis, estimands: Sequence[Estimand], repeat: int) -> list[Estimate]:
+    """On a sample of its own, so that its fits can go when it is done."""
+    other = Sample(sample.rows.fresh(), sample.oracle, sample.split)
+    return [replace(estimate, fits=()) for estimate in point_estimates(other, analysis, estimands, repeat)]
 
 
 def _median(splits: Sequence[Estimate]) -> Estimate:
@@ -70,8 +76,9 @@ def _refits(
     stride = block_size(rows.shape[2], len(rows.columns), rows.layout, [analysis])
     parts = []
     for start in range(0, count, stride):
-        resamples = sample.resample(replicate, choose(np.arange(start, min(start + stride, count))))
-        parts.append([estimate.usable() for estimate in _over_repeats(resamples, bare, estimands)])
+        with released():
+            chosen = choose(np.arange(start, min(start + stride, count)))
+            parts.append([each.usable() for each in _over_repeats(sample.resample(replicate, chosen), bare, estimands)])
     return np.concatenate(parts, axis=1)
 
 

@@ -31,7 +31,7 @@ class ByArm(Fit):
     def __init__(self, treatment: str, levels: int, fit_arm: Callable[[int], Fit]) -> None:
         self.treatment, self.levels, self.fit_arm, self.issues = treatment, levels, fit_arm, Issues()
 
-    def _arms(self, rows: Rows) -> list[tuple[Fit, Any]]:
+    def arms(self, rows: Rows) -> list[tuple[Fit, Any]]:
         given = rows[self.treatment]
         arms = [
             (self.fit_arm(level), given == level) for level in (range(self.levels) if np.ndim(given) else [int(given)])
@@ -41,14 +41,14 @@ class ByArm(Fit):
         return arms
 
     def predict(self, rows: Rows) -> Array:
-        arms = self._arms(rows)
+        arms = self.arms(rows)
         return arms[0][0](rows) if len(arms) == 1 else sum(weighted(chosen, fit(rows)) for fit, chosen in arms)
 
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
         parts = [
             fit.pull_back([(rows, weight * chosen)])
             for rows, weight in sensitivities
-            for fit, chosen in self._arms(rows)
+            for fit, chosen in self.arms(rows)
         ]
         return sum(part[0] for part in parts), sum(part[1] for part in parts)
 

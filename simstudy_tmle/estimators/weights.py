@@ -73,7 +73,7 @@ class Weights:
 
         def compute() -> Array:
             product = self.product(rows, index)
-            inverse = np.reciprocal(np.maximum(product, self.bounds.floor) if self.bounds.floor else product)
+            inverse = 1.0 / (np.maximum(product, self.bounds.floor) if self.bounds.floor else product)
             if self.treated_share is None:
                 return inverse
             tilt = self._tilt(rows)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, expit, logit
+from simstudy_tmle.arrays import Array, expit, expit_of_minus, logit
 from simstudy_tmle.learners import newton
 from simstudy_tmle.learners.base import FormulaFit, Sensitivities, Task, own_fold
 from simstudy_tmle.learners.design import Design
@@ -39,12 +39,17 @@ class LinearFit(FormulaFit):
         self.centre = design.centre
         self.basis = task.rows.cached(("basis", design), (), lambda: Basis.of(design, intercept))
 
-    def predictor(self, coefficients: Array, design: Design) -> Array:
-        """Each member's linear predictor. Designs differ in their centres, which the intercept makes up for."""
+    def in_design(self, coefficients: Array, design: Design) -> Array:
+        """The coefficients of a design's own columns. Designs differ in their centres, which the intercept absorbs."""
         if self.basis.transform is not None:
             coefficients = coefficients @ self.basis.transform
         shifted = coefficients.copy()
         shifted[..., 0] += np.vecdot(coefficients, design.centre - self.centre)
+        return shifted
+
+    def predictor(self, coefficients: Array, design: Design) -> Array:
+        """Each member's linear predictor."""
+        shifted = self.in_design(coefficients, design)
         if design.matrix.shape[1] > 1:
             return (shifted[:, :, None] @ design.matrix)[:, :, 0]
         if len(design.matrix) == 1:
@@ -82,6 +87,12 @@ class Glm(LinearFit):
             self._logistic()
         else:
             self._by_statsmodels()
+
+    @property
+    def is_plain_least_squares(self) -> bool:
+        """Whether every member is a combination of the same, well conditioned, columns."""
+        linear = (self.family, self.link) == ("gaussian", "identity")
+        return linear and not self.encoder.state and self.basis.transform is None and bool(self.varies.all())
 
     def _least_squares(self) -> None:
         level = self.task.average if self.formula.intercept else 0.0
@@ -147,7 +158,10 @@ class Glm(LinearFit):
         return self._slope(predictor) / self._family.variance(self._mean(predictor))
 
     def predict_from(self, design: Design, rows: Rows) -> Array:
-        mean = self._mean(own_fold(self.predictor(self.coefficients, design), rows))
+        if self.link == "logit":
+            mean = expit_of_minus(own_fold(self.predictor(-self.coefficients, design), rows))
+        else:
+            mean = self._mean(own_fold(self.predictor(self.coefficients, design), rows))
         return mean if np.ndim(self.width) == 0 else self.low + self.width * mean
 
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,10 +52,18 @@ class Issues:
         for each in self._all(set()):
             for index, messages in each.warnings.items():
                 merged.setdefault(index, {}).update(messages)
-        return {index: "; ".join(list(messages)[:5]) for index, messages in merged.items()}
+        return {index: _joined(list(messages)) for index, messages in merged.items()}
 
 
 def _indices(where: Any) -> list[int]:
     if isinstance(where, int):
         return [where]
     return np.flatnonzero(where.reshape(len(where), -1).any(axis=1)).tolist() if where.any() else []
+
+
+def _joined(messages: list[str]) -> str:
+    """A message that recurs at several times is given once."""
+    kinds: dict[str, list[str]] = {}
+    for message in messages:
+        kinds.setdefault(re.sub(r" at time \d+", "", message), []).append(message)
+    return "; ".join(same[0] + " (and at other times)" * (len(same) > 1) for same in list(kinds.values())[:5])

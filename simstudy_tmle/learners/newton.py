@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.arrays import Array, expit_of_minus
 from simstudy_tmle.learners.linear_algebra import ALIASED, gram, project, solve, unexplained
 
 MOST_STEPS = 100
@@ -36,9 +36,7 @@ class Logistic:
         fitted = self.predictor(-coefficients)
         if self.offset is not None:
             fitted -= self.offset
-        np.exp(fitted, out=fitted)
-        fitted += 1.0
-        np.reciprocal(fitted, out=fitted)
+        fitted = expit_of_minus(fitted)
         mass = self.weights * fitted
         score = self.total - project(self.matrix, mass)
         np.subtract(1.0, fitted, out=fitted)

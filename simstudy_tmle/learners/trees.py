@@ -12,13 +12,16 @@ from simstudy_tmle.study.model import Model
 
 
 def forest(model: Model, training: Training) -> Predictor:
-    """Each tree sees as many distinct rows as a bootstrap sample holds. Squared error is Gini's for a 0/1 response."""
+    """Each tree sees as many distinct rows as a bootstrap sample holds. Squared error is Gini's for a 0/1 response.
+
+    LightGBM draws each row independently, so a tree gets at least 20 on average, lest it get none.
+    """
     params, n = model.params, len(training.y)
     share = 1 - math.exp(-_count(params["max_samples"] or n, n) / n) if params["bootstrap"] else 1 - 1e-9
     settings = {
         "boosting": "rf",
         "objective": "l2",
-        "bagging_fraction": max(share, min(2 / n, 0.99)),
+        "bagging_fraction": max(share, min(20 / n, 1 - 1e-9)),
         "bagging_freq": 1,
     }
     return _grow(params, training, settings, params["n_estimators"])

@@ -11,11 +11,10 @@ import numpy as np
 from simstudy_tmle.arrays import Array, weighted
 from simstudy_tmle.language.evaluate import Variable, evaluate
 from simstudy_tmle.language.nodes import Node, draws
-from simstudy_tmle.process import algebra
+from simstudy_tmle.process import algebra, sobol
 from simstudy_tmle.process.points import (
     Evaluation,
     Points,
-    SobolSets,
     dimensions,
     is_enumerable,
     product_points,
@@ -131,13 +130,13 @@ class Conditional:
         return np.stack([generator.integers(2**32, size=size, dtype=np.uint32) for generator in generators])
 
     @cached_property
-    def _digits(self) -> list[Array]:
-        points = SobolSets(self.expectation.dimensions, 1, np.random.default_rng(0)).take(self.sobol_points)
-        return [(values * 2.0**32).astype(np.uint32) for values in points.values.values()]
+    def _digits(self) -> Array:
+        vectors = sobol.scrambled(sobol.directions(len(self.expectation.dimensions)), np.random.default_rng(0))
+        return sobol.digits(vectors, 0, self.sobol_points)
 
     def _shifted(self, shifts: Array) -> Points:
         uniforms = {
-            key: ((shifts[:, index] ^ digits).reshape(len(shifts), -1) + 0.5) * 2.0**-32
+            key: sobol.uniforms((shifts[:, index] ^ digits).reshape(len(shifts), -1))
             for index, (key, digits) in enumerate(zip(self.expectation.dimensions, self._digits, strict=True))
         }
         return Points(uniforms, {}, 1 / self.sobol_points)

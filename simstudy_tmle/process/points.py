@@ -14,6 +14,7 @@ from simstudy_tmle.arrays import Array
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.functions import special
 from simstudy_tmle.language.nodes import Draw, draws
+from simstudy_tmle.process import sobol
 
 # For each draw's key, its number of levels, or None if it has no fixed number.
 Dimensions = Mapping[str, int | None]
@@ -89,16 +90,17 @@ class SobolSets:
     """Independently scrambled Sobol sequences. The spread between them is the error of their mean."""
 
     def __init__(self, keys: Iterable[str], sets: int, generator: np.random.Generator) -> None:
-        from scipy.stats import qmc
-
-        self.keys = list(keys)
-        seeds = generator.integers(2**63, size=sets)
-        self.engines = [qmc.Sobol(max(len(self.keys), 1), bits=32, rng=np.random.default_rng(seed)) for seed in seeds]
+        self.keys, self.taken = list(keys), 0
+        self.vectors = sobol.scrambled(np.repeat(sobol.directions(len(self.keys))[:, None], sets, axis=1), generator)
+        self.shifts = generator.integers(2**sobol.BITS, size=(len(self.keys), sets, 1), dtype=np.uint32)
 
     def take(self, count: int) -> Points:
         """The next `count` points of each set, set after set."""
-        uniforms = np.concatenate([engine.random(count).T for engine in self.engines], axis=1) + 2.0**-33
-        return Points(dict(zip(self.keys, uniforms, strict=False)), {}, 1 / count)
+        points = sobol.digits(self.vectors, self.taken, count) ^ self.shifts
+        self.taken += count
+        return Points(
+            {key: sobol.uniforms(each.ravel()) for key, each in zip(self.keys, points, strict=True)}, {}, 1 / count
+        )
 
     def batches(self, count: int, most: int) -> Iterator[Points]:
         """The same, in parts of at most `most` points for each set."""

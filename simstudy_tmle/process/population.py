@@ -44,6 +44,10 @@ class Piece:
     worlds: Mapping[Regime | None, tuple[Mapping[str, Any], Any]]
     sets: slice
 
+    @property
+    def count(self) -> int:
+        return self.sets.stop - self.sets.start
+
     def fresh(self) -> Piece:
         return Piece(self.rows.fresh(), self.worlds, self.sets)
 
@@ -53,8 +57,7 @@ class Piece:
 
     def sums(self, first: Array, second: Array) -> Array:
         """The sum of the products within each set."""
-        count = self.sets.stop - self.sets.start
-        return np.vecdot(*(values.reshape(*values.shape[:-1], count, -1) for values in (first, second)))
+        return np.vecdot(*(values.reshape(*values.shape[:-1], self.count, -1) for values in (first, second)))
 
 
 class Population:

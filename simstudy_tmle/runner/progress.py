@@ -17,7 +17,7 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """A bar on a terminal or in a notebook, and an occasional line in a log. Notices are shown even without them."""
+    """A bar on a terminal or in a notebook, and an occasional line in a log. `visible` turns off the notices too."""
 
     def __init__(self, visible: bool = True) -> None:
         self.visible = visible
@@ -29,16 +29,12 @@ class Progress:
     def notice(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
-            self._print(f"note: {text}")
+            self.status(f"note: {text}")
 
     def status(self, text: str) -> None:
-        if self.visible:
-            self._print(text)
-
-    def _print(self, text: str) -> None:
         if self._bar:
             self._bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        else:
+        elif self.visible:
             print(text, file=sys.stderr, flush=True)
 
     def start(self, rows: int) -> None:

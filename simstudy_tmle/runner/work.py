@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from simstudy_tmle.arrays import released
 from simstudy_tmle.diagnostics.reference import Reference
 from simstudy_tmle.runner.block import Columns, compute_block, concatenate
 from simstudy_tmle.runner.parts import encode
@@ -45,10 +46,10 @@ def compute(task: Task, reference: Reference) -> Outcome:
     # faults: a third of the time.
     np.empty(4_000_000)
     start, size = time.perf_counter(), task.block
-    blocks = [
-        compute_block(task.cell, reference, task.analyses, task.replicates[first : first + size])
-        for first in range(0, len(task.replicates), size)
-    ]
+    blocks = []
+    for first in range(0, len(task.replicates), size):
+        with released():
+            blocks.append(compute_block(task.cell, reference, task.analyses, task.replicates[first : first + size]))
     joined = [[concatenate(parts) for parts in zip(*analysis, strict=True)] for analysis in zip(*blocks, strict=True)]
     return Outcome.of(joined, time.perf_counter() - start)
 

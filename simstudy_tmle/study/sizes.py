@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from simstudy_tmle.study.model import CONTINUOUS, Analysis, Layout
 
-VALUES_IN_CACHE = 2**16  # of one array over a block's replicates, folds and rows
+VALUES_IN_CACHE = 2**17  # of one array over a block's replicates, folds and rows
 VALUES_IN_BLOCK = 2**24
 LARGEST_BLOCK = 256
 

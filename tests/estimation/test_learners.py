@@ -1,0 +1,208 @@
+"""Each learner against another implementation or a direct computation."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from helpers import BINARY, POINT, ROLES, estimate, rows, study
+from sklearn import ensemble, linear_model
+from sklearn.preprocessing import scale
+
+import simstudy_tmle as st
+from simstudy_tmle.estimators.sample import Sample
+from simstudy_tmle.estimators.sequential import untargeted
+from simstudy_tmle.learners.kernel import kernel
+from simstudy_tmle.learners.one_by_one import Training
+from simstudy_tmle.process.sampling import draw
+from simstudy_tmle.study.model import Model
+
+SMOOTH = POINT | {"x3": "uniform(-2, 2)"}
+SMOOTH = {key: SMOOTH[key] for key in ("x1", "x2", "x3", "a")} | {"y": "normal(a + sin(2*x3) + x2^2 / 2, 0.5)"}
+
+
+def fitted(variables, model, n=400, folds=1, replicates=(1,)):
+    """The data sets, and the outcome model's predictions at the observed rows."""
+    spec = study(variables, n, analysis={"outcome": model, "folds": folds})
+    [cell] = st.load(spec).cells
+    nuisances = Sample(draw(cell.process, 1, n, replicates)).nuisances(folds)
+    with np.errstate(all="ignore"):
+        [fit] = untargeted(nuisances, cell.analyses[0], cell.estimands[0].means[0])
+        predictions = fit(nuisances.rows)[:, 0]
+    assert not fit.issues.failed()
+    return [st.sample(spec, replicate=number) for number in replicates], predictions
+
+
+@pytest.mark.parametrize(
+    ("outcome", "params", "family"),
+    [
+        (POINT["y"], {}, sm.families.Gaussian()),
+        (BINARY["y"], {}, sm.families.Binomial()),
+        (BINARY["y"], {"link": "cloglog"}, sm.families.Binomial(sm.families.links.CLogLog())),
+        ("poisson(exp(0.3*a + 0.4*x2))", {"family": "poisson"}, sm.families.Poisson()),
+        ("gamma(2, exp(0.3*x2))", {"family": "gamma", "link": "log"}, sm.families.Gamma(sm.families.links.Log())),
+    ],
+)
+def test_cross_fitted_glms_equal_statsmodels(outcome, params, family):
+    frames, found = fitted(
+        POINT | {"y": outcome}, {"features": "a*x2 + x1", "params": params}, folds=3, replicates=(1, 2, 3)
+    )
+    for frame, predictions in zip(frames, found, strict=True):
+        for fold in range(3):
+            peer = smf.glm("y ~ a*x2 + x1", frame[frame.fold != fold], family=family).fit(tol=1e-13)
+            assert predictions[frame.fold == fold] == pytest.approx(
+                peer.predict(frame[frame.fold == fold]), abs=1e-6 if params else 1e-8
+            )
+
+
+@pytest.mark.parametrize(
+    "covariate", ["student_t(1.5)", "lognormal(0, 2.5)", "1e-9 * normal(0, 1)", "1e9 * normal(0, 1)"]
+)
+def test_the_logistic_solver_holds_on_wild_covariates(covariate):
+    variables = {"x": covariate, "a": "bernoulli(0.5)", "y": "bernoulli(expit(a - 2 + tanh(x)))"}
+    frames, found = fitted(variables, "a + x", n=150, replicates=range(1, 41))
+    for frame, predictions in zip(frames, found, strict=True):
+        design = np.column_stack([np.ones(150), scale(frame[["a", "x"]] / frame[["a", "x"]].std())])
+        assert np.abs(design.T @ (frame.y - predictions)).max() < 1e-6  # the score equations define the maximum
+
+
+def test_the_multinomial_logit_equals_statsmodels():
+    frame = st.sample(study(POINT | {"a": "categorical(1, exp(x2), exp(x1 - x2))"}, 500))
+    chances = smf.mnlogit("a ~ x1 + x2", frame).fit(disp=0).predict(frame)
+    keys = {
+        "regimes": {"top": 2},
+        "estimands": ["mean(control)", "mean(top)"],
+        "estimators": "ipw",
+        "analysis": {"clip": 0},
+    }
+    expected = [((frame.a == level) * frame.y / chances[level]).mean() for level in (0, 2)]
+    assert list(estimate(frame, **keys).estimate) == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("variables", "learner", "peer"),
+    [
+        (POINT, "ridge", linear_model.Ridge(alpha=0.05 * 400)),
+        (POINT, "lasso", linear_model.Lasso(alpha=0.05, tol=1e-10)),
+        (BINARY, "ridge", linear_model.LogisticRegression(C=1 / (0.05 * 400), tol=1e-10)),
+        (
+            BINARY,
+            "lasso",
+            linear_model.LogisticRegression(C=1 / (0.05 * 400), l1_ratio=1, solver="saga", tol=1e-10, max_iter=10**5),
+        ),
+    ],
+)
+def test_penalised_fits_equal_scikit_learn(variables, learner, peer):
+    [frame], [found] = fitted(variables, {"learner": learner, "params": {"alpha": 0.05}})
+    x = scale(frame[["x1", "x2", "a"]])
+    peer.fit(x, frame.y)
+    assert found == pytest.approx(peer.predict_proba(x)[:, 1] if variables is BINARY else peer.predict(x), abs=1e-5)
+
+
+@pytest.mark.parametrize("learner", ["lasso", "ridge"])
+@pytest.mark.parametrize("outcome", ["normal(a + X1, 2)", "bernoulli(expit(a + X1))"])
+def test_a_chosen_penalty_beats_none_among_many_idle_covariates(learner, outcome):
+    variables = {"X[1..40]": "normal(0, 1)", "a": "bernoulli(0.5)", "y": outcome}
+    found = rows(
+        variables, 200, 4, scenarios={name: {"outcome": name} for name in ("glm", learner)}, analysis={"propensity": 1}
+    )
+    errors = found.groupby("scenario").outcome_error.mean()
+    assert errors[learner] < 0.85 * errors["glm"]
+
+
+@pytest.mark.parametrize(
+    "model", ["gam", "kernel", "forest", "boosting", {"learner": "kernel", "params": {"additive": True}}], ids=str
+)
+def test_flexible_learners_beat_a_wrong_glm(model):
+    errors = rows(
+        SMOOTH, 1000, 1, scenarios={"glm": {}, "other": {"outcome": model}}, decomposition={"size": 2048}
+    ).outcome_error
+    assert errors[1] < 0.55 * errors[0]
+
+
+def test_the_forest_is_as_accurate_as_scikit_learns():
+    params = {"n_estimators": 60, "max_depth": 5, "min_samples_leaf": 2}
+    scenarios = {
+        "ours": {"outcome": {"learner": "forest", "params": params}},
+        "peer": {"outcome": ensemble.RandomForestRegressor(**params)},
+    }
+    errors = (
+        rows(SMOOTH, 600, 4, scenarios=scenarios, decomposition={"size": 2048}).groupby("scenario").outcome_error.mean()
+    )
+    assert errors["ours"] == pytest.approx(errors["peer"], rel=0.06)
+
+
+def local_means(x, y, bandwidth):
+    weights = np.exp(-0.5 * (((x[:, None] - x) / bandwidth) ** 2).sum(axis=-1))
+    return weights @ y / weights.sum(axis=1)
+
+
+def test_the_kernel_is_nadaraya_watson():
+    [frame], [found] = fitted(SMOOTH, {"learner": "kernel", "features": "a + x3", "params": {"bandwidth": "=n^-0.2"}})
+    assert found == pytest.approx(local_means(frame[["a", "x3"]].to_numpy(), frame.y.to_numpy(), 400**-0.2), abs=1e-12)
+
+
+def test_the_additive_kernel_is_a_backfit():
+    [frame], [found] = fitted(
+        SMOOTH, {"learner": "kernel", "features": "a + x2 + x3", "params": {"bandwidth": 0.4, "additive": True}}
+    )
+    y, components = frame.y.to_numpy(), np.zeros((3, 400))
+    for _ in range(30):
+        for index, name in enumerate(["a", "x2", "x3"]):
+            smooth = local_means(
+                frame[[name]].to_numpy(), y - y.mean() - components.sum(axis=0) + components[index], 0.4
+            )
+            components[index] = smooth - smooth.mean()
+    assert found == pytest.approx(y.mean() + components.sum(axis=0), abs=1e-3)
+
+
+@pytest.mark.parametrize(("features", "predicted"), [(1, 100_000), (2, 300)])
+def test_the_kernel_needs_no_square_of_memory(features, predicted):
+    x = np.random.default_rng(0).uniform(-2, 2, (100_000, features))
+    tracemalloc.start()
+    found = kernel(
+        Model("kernel", params={"bandwidth": 0.05, "additive": False}), Training(x, np.sin(x[:, 0]), False, 0)
+    )(x[:predicted])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+    assert found == pytest.approx(np.sin(x[:predicted, 0]), abs=0.05)
+
+
+def test_the_super_learner_is_a_convex_combination_that_finds_the_right_model():
+    library = ["1", "a + x1", "a*x2 + x1"]
+    _, [found] = fitted(POINT, {"learner": "super_learner", "library": library}, n=2000)
+    members = np.column_stack([fitted(POINT, member, n=2000)[1][0] for member in library])
+    weights = np.linalg.lstsq(members, found)[0]
+    assert members @ weights == pytest.approx(found, abs=1e-9)
+    assert weights.sum() == pytest.approx(1) and weights.min() > -1e-9 and weights[2] > 0.95
+
+
+def test_a_shared_model_is_fitted_once():
+    fits = []
+
+    @st.learner
+    def counted(x, y):
+        fits.append(len(y))
+        return lambda new: np.full(len(new), y.mean())
+
+    scenarios = {"first": {"outcome": "a + x1"}, "second": {"outcome": "a + x2"}}
+    rows(
+        replicates=2,
+        analysis={"propensity": "counted", "folds": 3},
+        scenarios=scenarios,
+        estimators=["ipw", "aipw", "tmle"],
+        estimands=["ate", "att"],
+    )
+    assert fits == [200] * 6
+
+
+def test_a_known_propensity_is_bounded_only_on_request():
+    frame = pd.DataFrame({"a": [1.0, 0, 0, 0], "y": [1.0, 0, 0, 0]})
+    keys = {"roles": ROLES, "estimators": "ipw", "estimands": "mean(treated)"}
+    assert estimate(frame, analysis={"propensity": {"known": 0.001}}, **keys).estimate[0] == pytest.approx(250)
+    assert estimate(frame, analysis={"propensity": {"known": 0.001}, "clip": 0.01}, **keys).estimate[
+        0
+    ] == pytest.approx(25)

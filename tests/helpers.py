@@ -1,0 +1,119 @@
+"""Studies and shortcuts that many tests share."""
+
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import simstudy_tmle as st
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "tests" / "data"
+KEY = ["n", "scenario", "estimator", "estimand", "replicate"]
+
+BASE_TEXT = """\
+name: base
+seed: 1
+replicates: 6
+dgp:
+  parameters:
+    tau: 5
+  variables:
+    x1: bernoulli(0.5)
+    x2: normal(0, 1)
+    a: bernoulli(expit(-0.2 + 0.8*x1 + 0.6*x2))
+    y: normal(tau*a + x1 + x2 + 1.5*x1*x2, 1)
+roles: {treatment: a, outcome: y}
+estimands: [ate]
+grid:
+  n: [200]
+analysis: {folds: 2, clip: [0.01, 0.99]}
+scenarios:
+  both_correct: {outcome: a + x1*x2, propensity: x1 + x2}
+  Q_wrong:      {outcome: a + x1,    propensity: x1 + x2}
+estimators: [aipw, tmle]
+"""
+
+POINT = {
+    "x1": "bernoulli(0.5)",
+    "x2": "normal(0, 1)",
+    "a": "bernoulli(expit(-0.2 + 0.8*x1 + 0.6*x2))",
+    "y": "normal(2*a + x1 + x2 + a*x2, 1)",
+}
+BINARY = POINT | {"y": "bernoulli(expit(-0.5 + a + 0.5*x1 + 0.7*x2))"}
+ROLES = {"treatment": "a", "outcome": "y"}
+
+OVER_TIME = {
+    "W": "normal(0, 1)",
+    "L[0]": 0,
+    "A[0]": 0,
+    "for t in 1..2": {
+        "L[t]": "normal(0.5*W + 0.3*L[t-1] - 0.4*A[t-1], 1)",
+        "A[t]": "bernoulli(expit(0.4*L[t] + 0.6*A[t-1]))",
+    },
+    "Y": "normal(0.3*W + 0.6*L[2] + 0.5*L[1] - 0.3*A[1] + A[2], 1)",
+}
+TIME_ROLES = {"treatment": "A[1..2]", "outcome": "Y"}
+
+SURVIVAL = {
+    "W": "normal(0, 1)",
+    "A[0]": 0,
+    "for t in 1..2": {
+        "L[t]": "normal(0.5*W - 0.4*A[t-1], 1)",
+        "A[t]": "bernoulli(expit(0.4*L[t] + 0.6*A[t-1]))",
+        "C[t]": "bernoulli(expit(-2 + 0.4*L[t] - 0.3*A[t]))",
+        "Y[t]": "bernoulli(expit(-1 + 0.5*L[t] + 0.3*W - 0.6*A[t]))",
+    },
+}
+SURVIVAL_ROLES = {"treatment": "A[1..2]", "censoring": "C[1..2]", "outcome": "Y[1..2]"}
+
+
+def study(variables=POINT, n=300, replicates=3, roles=ROLES, parameters=None, **keys):
+    dgp = {"variables": variables, "parameters": parameters or {}}
+    return {"dgp": dgp, "roles": roles, "grid": {"n": n}, "replicates": replicates} | keys
+
+
+def run(spec, **options):
+    return st.run(spec, **({"jobs": 1, "progress": False} | options))
+
+
+def rows(*args, **keys):
+    return run(study(*args, **keys)).replicates
+
+
+def estimate(frame, **keys):
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return st.estimate(frame, **({"roles": ROLES} | keys))
+
+
+def write(folder, text=BASE_TEXT, name="base.yaml"):
+    (path := Path(folder) / name).write_text(text, encoding="utf-8")
+    return path
+
+
+def command_line(*args):
+    return [sys.executable, "-m", "simstudy_tmle", *map(str, args)]
+
+
+def environment():
+    return os.environ | {"PYTHONPATH": str(ROOT)}
+
+
+def cli(*args, **options):
+    return subprocess.run(
+        command_line(*args), capture_output=True, text=True, env=environment(), timeout=600, **options
+    )
+
+
+def assert_same_rows(first, second):
+    pd.testing.assert_frame_equal(first.reset_index(drop=True), second.reset_index(drop=True), rtol=0, atol=1e-9)
+
+
+def assert_within(values, expected, errors=4):
+    """The mean of independent values is within some standard errors of its expectation."""
+    values = np.asarray(values, dtype=float)
+    assert abs(values.mean() - expected) <= errors * values.std(ddof=1) / np.sqrt(len(values)) + 1e-12
