@@ -58,7 +58,7 @@ def sample(
 ) -> pd.DataFrame:
     """One replicate's data set, with a `fold` column if the study cross-fits.
 
-    It is that of the first cell that matches `where`, such as `{"variant": "poor_overlap"}`. `n` need not be in the grid.
+    It is that of the first cell that matches `where`, such as `{"variant": "hard"}`. `n` need not be in the grid.
     """
     loaded = load(study)
     cells = single.select(loaded, where or {})

@@ -1,8 +1,10 @@
 """The array type of the whole package, and the small steps that its inner loops live on."""
 
 import gc
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,10 @@ def expit_of_minus(x: Array) -> Array:
 
 def logit(p: Any) -> Any:
     return np.log(p / (1.0 - p))
+
+
+def total(values: Iterable[Any]) -> Any:
+    return reduce(operator.add, values)
 
 
 def row_mean(values: Array) -> Array:

@@ -191,9 +191,11 @@ def plot(
     folder: Folder,
     kind: Annotated[list[str] | None, typer.Option(help="A kind of figure.  [default: all that apply]")] = None,
     format: Annotated[str, typer.Option(metavar="png|pdf|svg")] = "png",
+    x: Annotated[str | None, typer.Option("--x", metavar="KEY", help="The grid key along the horizontal axis.")] = None,
+    where: Where = None,
 ) -> None:
     """Regenerate figures from the stored rows."""
-    print(*_results(folder).write_figures(kind or None, format), sep="\n")
+    print(*_results(folder).write_figures(kind or None, format, x, _pairs(where)), sep="\n")
 
 
 @app.command()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,9 @@ def analyse(
     sample: Sample, analysis: Analysis, estimands: Sequence[Estimand], diagnose: bool = False
 ) -> list[Estimate]:
     """`diagnose` says that the decomposition will follow, so that gcomp fits the propensity anyway."""
-    estimates = _over_repeats(sample, analysis, estimands, lambda *pair: weighting_columns(*pair, analysis, diagnose))
+    estimates = _over_repeats(
+        sample, analysis, estimands, partial(weighting_columns, analysis=analysis, diagnose=diagnose)
+    )
     if analysis.se == "bootstrap":
         _bootstrap(sample, analysis, estimands, estimates)
     elif analysis.se == "jackknife":
@@ -114,7 +117,7 @@ def leave_one_out(
         return
     if estimates[0].plug_in:
         for estimate in estimates:
-            estimate.leave_one_out = estimate.plug_in and estimate.plug_in.empirical_influence()
+            estimate.leave_one_out = estimate.plug_in.empirical_influence() if estimate.plug_in else None
         return
     replicates, _, n = sample.rows.shape
     without, kept = np.full((len(estimates), replicates, 1, n), np.nan), np.arange(n - 1)

@@ -80,8 +80,8 @@ class Targeted(Fit):
             self.epsilon = np.where(squares > 0, total / squares, 0.0)[..., None]
             return self
         share, offset = np.clip(self.scale.share(response), 0, 1), self.scale.offset(fitted)
-        along = ((weights != 0) * 1.0, weights) if self.clever else (weights, None)
-        self.epsilon = logistic_epsilon(share, offset, *along, self.issues)
+        weights, covariate = ((weights != 0) * 1.0, weights) if self.clever else (weights, None)
+        self.epsilon = logistic_epsilon(share, offset, weights, covariate, self.issues)
         return self
 
     def direction(self, rows: Rows) -> Any:

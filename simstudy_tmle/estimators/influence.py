@@ -26,7 +26,7 @@ from simstudy_tmle.study.model import Bounds, Mean
 
 
 def next_value(rows: Rows, index: int, policy: Policy, following: Fit | None) -> Array:
-    """V_{t+1}: the outcome at the last step, and else the following regression under the regime, or 1 after an event."""
+    """V_{t+1}: the outcome at the last step; else the following regression under the regime, or 1 after an event."""
     outcome = rows.layout.steps[index].outcome
     if following is None:
         return masked(rows[str(outcome)], rows.uncensored(index))

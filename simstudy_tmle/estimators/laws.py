@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, weighted
+from simstudy_tmle.arrays import Array, total, weighted
 from simstudy_tmle.learners.base import Fit, Fixed, Sensitivities, Task, own_fold
 from simstudy_tmle.learners.issues import Issues
 from simstudy_tmle.learners.multinomial import MultinomialLogit
@@ -82,7 +82,7 @@ class Categorical(Law):
             chances = [score / sum(scores) for score in scores]
         value = self.value(rows)
         return (
-            sum((value == level) * chance for level, chance in enumerate(chances))
+            total((value == level) * chance for level, chance in enumerate(chances))
             if np.ndim(value)
             else chances[int(value)]
         )

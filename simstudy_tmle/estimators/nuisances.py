@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, both, masked, row_mean, weighted
+from simstudy_tmle.arrays import Array, both, masked, row_mean, total, weighted
 from simstudy_tmle.estimators import laws
 from simstudy_tmle.estimators.scaling import outcome_limits, scales_outcome
 from simstudy_tmle.estimators.weights import Weights
@@ -42,7 +42,7 @@ class ByArm(Fit):
 
     def predict(self, rows: Rows) -> Array:
         arms = self.arms(rows)
-        return arms[0][0](rows) if len(arms) == 1 else sum(weighted(chosen, fit(rows)) for fit, chosen in arms)
+        return arms[0][0](rows) if len(arms) == 1 else total(weighted(chosen, fit(rows)) for fit, chosen in arms)
 
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
         parts = [

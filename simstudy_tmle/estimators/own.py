@@ -106,7 +106,8 @@ def own_estimate(nuisances: Nuisances, analysis: Analysis, estimand: Estimand) -
 
 
 def _read(answer: Any, n: int) -> tuple[float, float]:
-    value, spread = answer if isinstance(answer, tuple | list) and len(answer) == 2 else (answer, None)
+    pair: Any = answer if isinstance(answer, tuple | list) and len(answer) == 2 else (answer, None)
+    value, spread = pair
     if value is None or np.ndim(value) or (spread is not None and np.shape(spread) not in ((), (n,))):
         raise TypeError("it must return an estimate, (estimate, se), or (estimate, one influence value for each row)")
     if np.ndim(spread):

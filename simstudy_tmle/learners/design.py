@@ -155,12 +155,13 @@ def _centred(columns: list[Any], shape: tuple[int, ...], at_risk: Array | None, 
     matrix[..., 0, :] = 1.0
     for index, column in enumerate(columns, 1):
         matrix[..., index, :] = column
-    body, usable, invalid = matrix[..., 1:, :], at_risk, None
+    body, usable = matrix[..., 1:, :], at_risk
+    invalid: Any = None
     if at_risk is not None:
         np.copyto(body, 0.0, where=~at_risk[..., None, :])
     totals = body.sum(axis=-1)
     if not np.isfinite(totals).all():
-        invalid = ~np.isfinite(body).all(axis=-2)
+        invalid = np.asarray(~np.isfinite(body).all(axis=-2))
         usable = ~invalid if at_risk is None else at_risk & ~invalid
         np.copyto(body, 0.0, where=invalid[..., None, :])
         totals = body.sum(axis=-1)

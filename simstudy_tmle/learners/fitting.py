@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.arrays import Array, total
 from simstudy_tmle.learners import kernel, penalised, scikit, trees
 from simstudy_tmle.learners.base import Fit, Task, own_fold
 from simstudy_tmle.learners.glm import Glm
@@ -60,7 +60,7 @@ class SuperLearner(Fit):
             self.weights[:, :, fold, 0] = np.transpose([_simplex_weights(each) for each in errors])
 
     def predict(self, rows: Rows) -> Array:
-        return sum(
+        return total(
             own_fold(weight, rows) * member(rows) for weight, member in zip(self.weights, self.members, strict=True)
         )
 
@@ -78,7 +78,7 @@ def _simplex_weights(errors: Array) -> Array:
     """Minimise |E w| with w >= 0 and sum(w) = 1. Non-negative least squares of (0, 1) on (E, 1) has that direction."""
     from scipy.optimize import nnls
 
-    usable = np.isfinite(errors).all(axis=0)
+    usable = np.isfinite(errors.sum(axis=0))
     if not usable.any():
         return np.full(len(usable), 1 / len(usable))
     scale = max(np.linalg.norm(errors[:, usable], axis=0).min(), 1e-12 * np.abs(errors[:, usable]).max(), 1e-300)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, expit, expit_of_minus, logit
+from simstudy_tmle.arrays import Array, expit, expit_of_minus, logit, total
 from simstudy_tmle.learners import newton
 from simstudy_tmle.learners.base import FormulaFit, Sensitivities, Task, own_fold
 from simstudy_tmle.learners.design import Design
@@ -59,9 +59,9 @@ class LinearFit(FormulaFit):
     def along_basis(self, rows: Rows, weights: Array) -> Array:
         """The weighted sum of the rows' basis columns."""
         design = self.design(rows)
-        total = project(design.matrix[:, 0], np.broadcast_to(weights, rows.shape))
-        total = total + total[..., :1] * (design.centre - self.centre)
-        return total if self.basis.transform is None else total @ np.swapaxes(self.basis.transform, 1, 2)
+        sums = project(design.matrix[:, 0], np.broadcast_to(weights, rows.shape))
+        sums = sums + sums[..., :1] * (design.centre - self.centre)
+        return sums if self.basis.transform is None else sums @ np.swapaxes(self.basis.transform, 1, 2)
 
     def report(self, solution: newton.Solution) -> None:
         self.coefficients, self.kept = solution.coefficients, solution.kept
@@ -165,7 +165,7 @@ class Glm(LinearFit):
         return mean if np.ndim(self.width) == 0 else self.low + self.width * mean
 
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
-        gradient = sum(
+        gradient = total(
             self.along_basis(rows, weight * self._slope(self.predictor(self.coefficients, self.design(rows))))
             for rows, weight in sensitivities
         )

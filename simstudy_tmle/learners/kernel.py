@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.arrays import Array, total
 from simstudy_tmle.learners.one_by_one import Predictor, Training
 from simstudy_tmle.study.model import Model
 
 PAIRS_AT_ONCE = 2**16
-MOST_PAIRS = 2**22  # past it, a single feature is smoothed on a grid
+MOST_EXACT_ROWS = 1500  # past it, a lone continuous feature is smoothed on a grid
+MOST_GROUPS = 16
 BINS_PER_BANDWIDTH = 32
 MOST_BINS = 2**16
 CV_ROWS = 500
@@ -24,10 +25,29 @@ def kernel(model: Model, training: Training) -> Predictor:
     if additive:
         fit = _backfit(x, y, widths)
         return (lambda new: np.clip(fit(new), 0, 1)) if training.probability else fit
-    if x.shape[1] == 1 and len(x) ** 2 > MOST_PAIRS:
-        smoother = _Smoother(x[:, 0], widths[0])
-        return lambda new: smoother.at(new[:, 0], y)
+    if len(x) > MOST_EXACT_ROWS:
+        order = np.argsort([len(np.unique(column)) for column in x.T], kind="stable")
+        if len(np.unique(x[:, order[:-1]], axis=0)) <= MOST_GROUPS:
+            return lambda new: _grouped_means((x / widths)[:, order], y, (new / widths)[:, order])
     return lambda new: _local_means(x / widths, y, new / widths)
+
+
+def _grouped_means(x: Array, y: Array, new: Array) -> Array:
+    """Where all features but the last take few values, each combination of them weights a smoother of the last."""
+    groups, group_of = np.unique(new[:, :-1], axis=0, return_inverse=True)
+    if len(groups) > MOST_GROUPS:
+        return _local_means(x, y, new)
+    means = np.empty(len(new))
+    for index, group in enumerate(groups):
+        distances = np.square(x[:, :-1] - group).sum(axis=1)
+        smoother, chosen = (
+            _Smoother(x[:, -1], 1.0, np.exp((distances.min() - distances) / 2)),
+            group_of.ravel() == index,
+        )
+        means[chosen] = smoother.on_grid(new[chosen, -1], y)
+    far = np.isnan(means)
+    means[far] = _local_means(x, y, new[far])
+    return means
 
 
 def _local_means(x: Array, y: Array, new: Array, leave_out: bool = False) -> Array:
@@ -52,36 +72,44 @@ def _local_means(x: Array, y: Array, new: Array, leave_out: bool = False) -> Arr
 class _Smoother:
     """Local means of one feature by linear binning, in linear time, to about 1e-4 of the response's spread."""
 
-    def __init__(self, x: Array, width: float) -> None:
-        self.x, self.width = x, width
-        spacing, self.margin = width / BINS_PER_BANDWIDTH, 7 * BINS_PER_BANDWIDTH
-        self.size = int(min(np.ptp(x) / spacing, MOST_BINS)) + 2
-        self.on_grid = self.size < MOST_BINS
-        if self.on_grid:
-            position = (x - x.min()) / spacing
+    REACH = 7 * BINS_PER_BANDWIDTH
+    VARIANCE = BINS_PER_BANDWIDTH**2 - 1 / 3  # binning and interpolating each add 1/6
+    KERNEL = np.exp(-0.5 * np.arange(-REACH, REACH + 1) ** 2 / VARIANCE)
+
+    def __init__(self, x: Array, width: float, weights: Array | float = 1.0) -> None:
+        self.x, self.width, self.weights = x, width, weights
+        spacing = width / BINS_PER_BANDWIDTH
+        size = int(min(np.ptp(x) / spacing, MOST_BINS)) + 2
+        self.has_grid = size < MOST_BINS
+        if self.has_grid:
+            position = (x - x.min()) / spacing + self.REACH
             self.bin, self.share = position.astype(int), position % 1
-            self.grid = x.min() + spacing * np.arange(self.size)
-            variance = BINS_PER_BANDWIDTH**2 - 1 / 3  # binning and interpolating each add 1/6
-            self.kernel = np.exp(-0.5 * np.arange(-self.margin, self.margin + 1) ** 2 / variance)
-            self.mass = self._spread(np.ones(len(x)))
+            self.grid = x.min() + spacing * np.arange(-self.REACH, size + self.REACH)
+            self.mass = np.maximum(self._spread(np.ones(len(x))), 1e-300)
 
     def _spread(self, values: Array) -> Array:
+        values, size = values * self.weights, len(self.grid)
         upper = values * self.share
-        binned = np.bincount(self.bin, values - upper, self.size) + np.bincount(self.bin + 1, upper, self.size)
-        return np.convolve(binned, self.kernel)[self.margin : -self.margin]
+        binned = np.bincount(self.bin, values - upper, size) + np.bincount(self.bin + 1, upper, size)
+        return np.convolve(binned[self.REACH : -self.REACH], self.KERNEL)
 
     def fitted(self, values: Array) -> Array:
-        if not self.on_grid:
+        if not self.has_grid:
             return self.at(self.x, values)
-        means = self._spread(values) / np.maximum(self.mass, 1e-300)
-        return means[self.bin] * (1 - self.share) + means[self.bin + 1] * self.share
+        means = self._spread(values) / self.mass
+        below = means[self.bin]
+        return below + self.share * (means[self.bin + 1] - below)
+
+    def on_grid(self, new: Array, values: Array) -> Array:
+        """NaN far from every row, where the grid's kernel has been cut off."""
+        if not self.has_grid:
+            return np.full(len(new), np.nan)
+        means = np.where(self.mass > 1e-3, self._spread(values) / self.mass, np.nan)
+        return np.interp(new, self.grid, means, left=np.nan, right=np.nan)
 
     def at(self, new: Array, values: Array) -> Array:
-        means, far = np.empty(len(new)), np.ones(len(new), bool)
-        if self.on_grid:
-            means = np.interp(new, self.grid, self._spread(values) / np.maximum(self.mass, 1e-300))
-            far = np.interp(new, self.grid, self.mass, left=0, right=0) < 1e-3
-        if far.any():
+        means = self.on_grid(new, values)
+        if (far := np.isnan(means)).any():
             means[far] = _local_means(self.x[:, None] / self.width, values, new[far, None] / self.width)
         return means
 
@@ -101,7 +129,10 @@ def _backfit(x: Array, y: Array, widths: Array) -> Predictor:
         if np.abs(residual - before).max() <= tolerance:
             break
     level = y.mean() - levels.sum()
-    return lambda new: level + sum(each.at(*args) for each, *args in zip(smoothers, new.T, partials, strict=True))
+    return lambda new: (
+        level
+        + total(each.at(column, partial) for each, column, partial in zip(smoothers, new.T, partials, strict=True))
+    )
 
 
 def _cross_validated(training: Training, additive: bool) -> Array:

@@ -1,4 +1,4 @@
-"""Stacked Gram matrices and solves, as safe as a library's: bad conditioning is repaired, and aliased columns dropped."""
+"""Stacked Gram matrices and solves, in which bad conditioning is repaired and aliased columns are dropped."""
 
 from __future__ import annotations
 

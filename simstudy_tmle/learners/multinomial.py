@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.arrays import Array, total
 from simstudy_tmle.learners import newton
 from simstudy_tmle.learners.base import Task, own_fold
 from simstudy_tmle.learners.design import Design
@@ -41,7 +41,7 @@ class MultinomialLogit(LinearFit):
 
     def influence(self, sensitivities: Sequence[tuple[Rows, Array, Array]]) -> Array:
         """Each row's effect, through the coefficients, on the sum of `weight * log P(level)`. For a single fold."""
-        gradient = sum(
+        gradient = total(
             np.concatenate(
                 [self.along_basis(rows, weight * ((level == k) - p)) for k, p in enumerate(self(rows), 1)], -1
             )

@@ -90,7 +90,7 @@ def _quadratic_penalty(x: Array, training: Training, penalty: Array, alpha: floa
         error = response @ response / n - (moments**2 * shrinkage * (2 - shares * shrinkage)).sum(axis=1)
         used = (1 + (shares * shrinkage).sum(axis=1)) / n
         risk = error + 2 * used if training.probability else np.abs(error) / np.maximum(1 - used, 1e-6) ** 2
-        best = np.argmin(np.where(used < 0.9, risk, np.inf)) if used[-1] < 0.9 else -1
+        best = int(np.argmin(np.where(used < 0.9, risk, np.inf))) if used[-1] < 0.9 else -1
         slopes = basis @ (moments * shrinkage[best])
         intercept = y_centre - x_centre @ slopes
         if (

@@ -59,7 +59,11 @@ def _grow(params: dict[str, Any], training: Training, settings: dict[str, Any], 
         "max_bin": params["max_bins"],
         "min_data_in_bin": 1,
         "seed": training.seed if params["random_state"] is None else params["random_state"],
-        **{"num_threads": 1, "verbose": -1, "deterministic": True, "force_row_wise": True, "feature_pre_filter": False},
+        "num_threads": 1,
+        "verbose": -1,
+        "deterministic": True,
+        "force_row_wise": True,
+        "feature_pre_filter": False,
     }
     # LightGBM holds responses in single precision.
     centre, spread = (0.0, 1.0) if settings["objective"] == "cross_entropy" else (y.mean(), y.std())

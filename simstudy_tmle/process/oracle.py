@@ -75,7 +75,7 @@ class Oracle:
         step = self.layout.steps[index]
         name = str(step.treatment)
         if step.levels != CONTINUOUS:
-            levels = [call("==", Name(name), Number(float(level))) for level in range(1, step.levels)]
+            levels: list[Node] = [call("==", Name(name), Number(float(level))) for level in range(1, step.levels)]
             return self._mechanism(name, step.history, index, levels if step.levels > 2 else [Name(name)])
         tree = next(variable.tree for variable in self.process.variables if variable.name == name)
         if not (density := algebra.density(tree, Name(name))):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, masked, weighted
+from simstudy_tmle.arrays import Array, masked, total, weighted
 from simstudy_tmle.errors import InputError, located
 from simstudy_tmle.language.evaluate import Variable, evaluate, from_uniforms
 from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
@@ -32,7 +32,7 @@ def check_treatment(regime: Regime, step: Step, values: Array) -> None:
 
 
 class Policy:
-    """A deterministic regime sets all treatments so far. A stochastic one keeps the past and averages over the current."""
+    """A deterministic regime sets all treatments so far; a stochastic one averages over the current one only."""
 
     def __init__(self, regime: Regime, layout: Layout) -> None:
         self.regime, self.layout, self.stochastic = regime, layout, regime.stochastic
@@ -65,7 +65,7 @@ class Policy:
         return rows.setting(values, self.regime)
 
     def _set_treatments(self, rows: Rows) -> dict[str, Any]:
-        values = {}
+        values: dict[str, Any] = {}
         for index, (step, rule) in enumerate(zip(self.layout.steps, self.regime.rules, strict=True)):
             if rule and step.treatment:
                 value = evaluate(rule, rows.setting(values, self.regime))
@@ -95,7 +95,7 @@ class Policy:
         branches = self.branches(rows, index)
         if len(branches) == 1:
             return function(branches[0][0])
-        return sum(weighted(np.asarray(probability), function(branch)) for branch, probability in branches)
+        return total(weighted(np.asarray(probability), function(branch)) for branch, probability in branches)
 
     def at_path(self, function: Function, rows: Rows, index: int) -> Array:
         """`function(path)`, put together from the branches where that saves evaluating it again."""
@@ -103,7 +103,7 @@ class Policy:
         if not (self.stochastic and step.treatment and step.levels):
             return function(self.path(rows))
         given = rows[step.treatment]
-        return sum(
+        return total(
             weighted(given == level, function(branch)) for level, (branch, _) in enumerate(self.branches(rows, index))
         )
 

@@ -59,9 +59,7 @@ class SampledLaw:
         width = 0.05 * min(q, 1 - q)
         near = self.values[0, int((q - width) * POINTS) : int((q + width) * POINTS) + 3]
         if (np.diff(near) == 0).mean() > 0.05:
-            raise InputError(
-                f"'{self.name}' is discrete at its {q:g} quantile, which therefore has no density and no influence function"
-            )
+            raise InputError(f"'{self.name}' is discrete at its {q:g} quantile, so that has no influence function")
         return 2 * width / (self.quantile(q + width) - self.quantile(q - width))
 
     def cdf(self, x: Array) -> Array:

@@ -83,9 +83,18 @@ class Results:
         write_csv(path, csv_text(self._summary))
         return path
 
-    def write_figures(self, kinds: str | Sequence[str] | None = None, format: str = "png") -> list[Path]:
-        """Write `figures/KIND.FORMAT` for the given kinds, or for all that apply."""
-        return write_figures(self, self.output_folder() / "figures", kinds, format)
+    def write_figures(
+        self,
+        kinds: str | Sequence[str] | None = None,
+        format: str = "png",
+        x: str | None = None,
+        where: Mapping[str, object] | None = None,
+    ) -> list[Path]:
+        """Write `figures/KIND.FORMAT` for the given kinds, or for all that apply.
+
+        With `x` or `where`, as in `plot`, the file is `KIND-selection.FORMAT`.
+        """
+        return write_figures(self, self.output_folder() / "figures", kinds, format, x, where)
 
     def output_folder(self) -> Path:
         """The folder, if files made from these rows belong in it."""

@@ -16,12 +16,14 @@ from simstudy_tmle.runner.manifest import Manifest, new_manifest, read_manifest,
 from simstudy_tmle.study.model import Study
 
 FIGURES = ("vanishing", "decomposition", "coverage", "bias", "sd", "zipper", "estimates", "calibration", "influence")
+FORMATS = ("png", "pdf", "svg")
+SELECTION = "-selection"
 
 # Made from the rows, and so wrong once the rows change.
 DERIVED = (
     "summary.csv",
     "report.html",
-    *(f"figures/{kind}.{form}" for kind in FIGURES for form in ("png", "pdf", "svg")),
+    *(f"figures/{kind}{suffix}.{form}" for kind in FIGURES for suffix in ("", SELECTION) for form in FORMATS),
 )
 
 

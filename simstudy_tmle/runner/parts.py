@@ -27,7 +27,7 @@ class DamagedPart(Exception):
 
 
 def to_table(estimands: Sequence[Columns]) -> pa.Table:
-    """The rows of every estimand, numbered in `estimand`. NaN becomes null, and a column of nothing else is left out."""
+    """The rows of every estimand, numbered in `estimand`. NaN becomes null; an empty column is left out."""
     tables = [
         pa.table(
             {"estimand": np.full(len(columns["status"]), index)}

@@ -134,7 +134,8 @@ def _size(study: Study, references: Sequence[Reference], jobs: int) -> Iterator[
     largest = max(study.cells, key=lambda cell: cell.n)
     for analysis in (analysis for analysis in largest.analyses if refits(largest, analysis)):
         learners = ", ".join(sorted({model.learner for model in analysis.models})) or analysis.method
-        yield f"  {analysis.scenario}, {analysis.estimator}: {refits(largest, analysis):,} refits of {learners} for each replicate at n = {largest.n}"
+        cost = f"{refits(largest, analysis):,} refits of {learners} for each replicate at n = {largest.n}"
+        yield f"  {analysis.scenario}, {analysis.estimator}: {cost}"
     seconds = expected_seconds(study, references)
     yield f"Expected run time: about {duration(seconds)} on one core" + (
         f", {duration(seconds / jobs)} on {jobs}" if jobs > 1 and seconds > 10 else ""

@@ -139,9 +139,14 @@ def local_means(x, y, bandwidth):
     return weights @ y / weights.sum(axis=1)
 
 
-def test_the_kernel_is_nadaraya_watson():
-    [frame], [found] = fitted(SMOOTH, {"learner": "kernel", "features": "a + x3", "params": {"bandwidth": "=n^-0.2"}})
-    assert found == pytest.approx(local_means(frame[["a", "x3"]].to_numpy(), frame.y.to_numpy(), 400**-0.2), abs=1e-12)
+@pytest.mark.parametrize(("n", "tolerance"), [(400, 1e-12), (2000, 3e-4)])
+def test_the_kernel_is_nadaraya_watson(n, tolerance):
+    [frame], [found] = fitted(
+        SMOOTH, {"learner": "kernel", "features": "a + x3", "params": {"bandwidth": "=n^-0.2"}}, n
+    )
+    assert found == pytest.approx(
+        local_means(frame[["a", "x3"]].to_numpy(), frame.y.to_numpy(), n**-0.2), abs=tolerance
+    )
 
 
 def test_the_additive_kernel_is_a_backfit():

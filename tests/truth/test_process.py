@@ -109,7 +109,7 @@ def test_a_rare_invalid_argument_stops_the_run():
 
 
 def test_an_argument_that_is_invalid_only_under_a_regime_is_an_error():
-    with pytest.raises(st.StudyError, match="under the regime 'treated'.*'y'"):
+    with pytest.raises(st.StudyError, match=r"under the regime 'treated'.*'y'"):
         rows({"x": "bernoulli(0.5)", "a": "x * bernoulli(0.5)", "y": "bernoulli(0.5 + a - 0.8*a*x)"})
 
 
@@ -200,9 +200,16 @@ TREATMENTS = [
     "ifelse(bernoulli(0.3), 1, bernoulli(expit({})))",
 ]
 LATER = [
-    "normal({}, 1)", "bernoulli(expit({}))", "exp(tanh({} + normal(0, 1)))", "poisson(exp(tanh({})))", "({} + normal(0, 1))^2",
-    "max({}, uniform(-1, 1))", "gamma(2, expit({})) * bernoulli(0.7)", "round({} + uniform(0, 2))", "binomial(3, expit({}))",
-]  # fmt: skip
+    "normal({}, 1)",
+    "bernoulli(expit({}))",
+    "exp(tanh({} + normal(0, 1)))",
+    "poisson(exp(tanh({})))",
+    "({} + normal(0, 1))^2",
+    "max({}, uniform(-1, 1))",
+    "gamma(2, expit({})) * bernoulli(0.7)",
+    "round({} + uniform(0, 2))",
+    "binomial(3, expit({}))",
+]
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

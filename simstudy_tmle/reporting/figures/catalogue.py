@@ -13,12 +13,11 @@ import numpy as np
 from simstudy_tmle.errors import InputError, unknown
 from simstudy_tmle.files import atomic
 from simstudy_tmle.reporting.contents import Names, chosen
+from simstudy_tmle.runner.folder import FORMATS, SELECTION
 
 if TYPE_CHECKING:
     from simstudy_tmle.reporting.figures.sheet import StudyFigure
     from simstudy_tmle.reporting.results import Results
-
-FORMATS = ("png", "pdf", "svg")
 
 
 @dataclass(frozen=True)
@@ -63,16 +62,24 @@ def draw(results: Results, kind: str, x: str | None = None, where: Mapping[str, 
     return function(View(results, KINDS[kind], x, where or {}))
 
 
-def write_figures(results: Results, folder: Path, kinds: Names = None, format: str = "png") -> list[Path]:
+def write_figures(
+    results: Results,
+    folder: Path,
+    kinds: Names = None,
+    format: str = "png",
+    x: str | None = None,
+    where: Mapping[str, object] | None = None,
+) -> list[Path]:
     if format not in FORMATS:
         raise InputError(unknown("figure format", format, FORMATS))
     asked = chosen("figure kind", kinds, list(KINDS))
     for kind in asked:
         _check(results, kind)
-    paths = {kind: folder / f"{kind}.{format}" for kind in asked or applicable(results)}
+    suffix = SELECTION if x or where else ""
+    paths = {kind: folder / f"{kind}{suffix}.{format}" for kind in asked or applicable(results)}
     for kind, path in paths.items():
         with atomic(path) as temporary:
-            temporary.write_bytes(draw(results, kind).to_bytes(format))
+            temporary.write_bytes(draw(results, kind, x, where).to_bytes(format))
     return list(paths.values())
 
 

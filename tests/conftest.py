@@ -1,0 +1,15 @@
+import os
+
+import pytest
+
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
+
+
+@pytest.fixture(autouse=True)
+def no_plugins_left_over():
+    from simstudy_tmle import plugins
+
+    yield
+    for kind in ("estimator", "learner", "distribution"):
+        plugins.registered(kind).clear()

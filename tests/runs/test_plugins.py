@@ -1,0 +1,105 @@
+"""Users' own estimators, learners and distributions."""
+
+import numpy as np
+import pytest
+from helpers import BINARY, OVER_TIME, POINT, TIME_ROLES, assert_same_rows, rows, run, study
+
+import simstudy_tmle as st
+
+
+def register_score():
+    @st.estimator(estimands=["ate", "rr"])
+    def own_score(data, fits, shrink=1.0):
+        y = data[fits.outcome_name]
+        one, zero = (fits.outcome(a) + shrink * fits.weights(a) * (y - fits.outcome(a)) for a in (1, 0))
+        if fits.estimand == "rr":
+            return one.mean() / zero.mean(), one / one.mean() - zero / zero.mean()
+        return (one - zero).mean(), one - zero
+
+
+def test_an_estimator_on_the_shared_fits_equals_the_built_in_one():
+    register_score()
+    estimators = {
+        "aipw": {},
+        "own_score": {},
+        "gcomp": {},
+        "none": {"method": "own_score", "params": {"shrink": "=1 - 1"}},
+    }
+    found = rows(BINARY, estimands=["ate", "rr"], estimators=estimators, analysis={"folds": 2}).set_index("estimator")
+    columns = ["estimate", "se", "ci_lower", "linear_term", "interaction", "remainder", "plugin_bias", "max_weight"]
+    assert_same_rows(found.loc["own_score", columns], found.loc["aipw", columns])
+    of_ate = found[found.estimand == "ate"]
+    assert_same_rows(of_ate.loc["none", ["estimate", *columns[3:]]], of_ate.loc["gcomp", ["estimate", *columns[3:]]])
+
+
+def test_plugins_reach_workers():
+    register_score()
+    spec = study(replicates=8, estimators="own_score", analysis={"se": "bootstrap", "resamples": 5})
+    assert_same_rows(run(spec, jobs=2).replicates, run(spec).replicates)
+
+
+def test_an_estimator_over_time():
+    @st.estimator(estimands="mean")
+    def weighted_mean(data, fits):
+        return np.mean(fits.weights(fits.regimes[0]) * data.Y)
+
+    found = rows(
+        OVER_TIME,
+        roles=TIME_ROLES,
+        regimes={"rule": "L[t] > 0"},
+        estimands="mean(rule)",
+        estimators=["ipw", "weighted_mean"],
+        decomposition=False,
+    )
+    assert list(found.estimate[3:]) == pytest.approx(list(found.estimate[:3]))
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [(None, "must return"), (np.nan, "not a finite"), ((1, -1), "negative"), ("many", "ValueError")],
+)
+def test_a_useless_answer_is_a_failed_row(answer, message):
+    st.estimator(lambda data, fits: answer, name="useless")
+    assert rows(estimators="useless").message.str.contains(message).all()
+
+
+def test_an_estimator_cannot_spoil_the_data_or_the_fits():
+    @st.estimator
+    def vandal(data, fits):
+        data["y"] *= 0
+        fits.outcome(1)[:] = 0
+        return 0
+
+    assert list(rows(estimators=["vandal", "aipw"]).estimate[3:]) == list(rows().estimate)
+
+
+def test_an_estimand_that_a_plugin_does_not_list_is_an_error():
+    register_score()
+    with pytest.raises(st.StudyError, match="own_score cannot estimate 'att'"):
+        st.load(study(estimators="own_score", estimands="att"))
+
+
+def test_a_learner():
+    @st.learner
+    def least_squares(x, y, probability, ridge=0.0):
+        assert not probability
+        design = np.column_stack([np.ones(len(x)), x])
+        slopes = np.linalg.solve(design.T @ design + ridge * np.eye(design.shape[1]), design.T @ y)
+        return lambda new: slopes[0] + new @ slopes[1:]
+
+    found = rows(scenarios={"glm": {}, "own": {"outcome": "least_squares"}}, analysis={"folds": 2})
+    assert_same_rows(found[["estimate", "se", "interaction"]][3:], found[["estimate", "se", "interaction"]][:3])
+
+
+@pytest.mark.parametrize("mean", [None, "2 * width / 3"])
+def test_a_distribution(mean):
+    st.distribution(lambda u, width: width * np.sqrt(u), name="ramp", mean=mean)
+    found = rows(POINT | {"y": "ramp(width = 1 + 3*a)"})
+    assert found.truth[0] == pytest.approx(2, abs=5 * found.truth_error[0] + 1e-12)
+    assert found.interaction.notna().all()
+
+
+def test_a_built_in_name_cannot_be_taken():
+    st.estimator(lambda data, fits: 0, name="tmle")
+    with pytest.raises(st.InputError, match="built-in"):
+        st.load(study())
