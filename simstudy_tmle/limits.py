@@ -4,15 +4,16 @@ from simstudy_tmle.errors import InputError
 
 LIMITS = {
     "bytes in a study file": 1_000_000,
-    "values in a study file, with aliases expanded": 100_000,
+    "values in a study file, with aliases expanded": 50_000,
     "levels of nesting": 60,
     "characters in an expression": 50_000,
     "entries in a range": 10_000,
     "variables": 5_000,
-    "operations in a study's expanded expressions": 500_000,
+    "operations in a cell's expanded expressions": 500_000,
     "variables in one mvnormal": 500,
     "times": 200,
     "terms in a formula": 2_000,
+    "basis functions in poly or ns": 50,
     "levels of a factor": 100,
     "levels of a treatment": 20,
     "grid cells": 5_000,
@@ -28,6 +29,10 @@ class LimitError(InputError):
     """Input past a stated limit."""
 
 
-def enforce(limit: str, count: float) -> None:
+def enforce(limit: str, count: float, final: bool = False) -> None:
+    """`final` is for a running total, which all that follows would exceed too."""
     if count > LIMITS[limit]:
-        raise LimitError(f"too many {limit}: {count:,.0f} is past the limit of {LIMITS[limit]:,}")
+        amount = f"{count:,.0f}" if count < 1e18 else "over 1e18"
+        error = LimitError(f"too many {limit}: {amount} is past the limit of {LIMITS[limit]:,}")
+        error.final = final
+        raise error

@@ -106,6 +106,7 @@ def _binomial(uniform: Any, size: Any, p: Any) -> Any:
 
 def _negative_binomial(uniform: Any, mean: Any, size: Any) -> Any:
     p = np.divide(size, size + mean)
+    p = np.where((mean < 1e12) & (p > 1e-12), p, np.nan)  # further out, SciPy's search for a quantile may not end
     return _count("nbinom", uniform, np.power(p, size), lambda k: (1.0 - p) * (size + k) / (k + 1), size, p)
 
 

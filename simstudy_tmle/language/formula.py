@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Literal
 
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.errors import AlreadyReported, InputError
 from simstudy_tmle.language.calls import bind
-from simstudy_tmle.language.nodes import Call, Dot, Index, Name, Node, Number, Range, names, show, walk
+from simstudy_tmle.language.functions import COMPARISONS
+from simstudy_tmle.language.nodes import Call, Dot, Index, Name, Node, Number, names, show, walk
 from simstudy_tmle.language.parser import parse
-from simstudy_tmle.language.resolve import BeforeStart, Scope
-from simstudy_tmle.limits import enforce
+from simstudy_tmle.language.resolve import BeforeStart, Scope, is_range
+from simstudy_tmle.limits import LIMITS, enforce
 
 Expansion = Literal["value", "factor", "poly", "ns"]
 
@@ -32,6 +33,9 @@ class Factor:
 
 
 Term = tuple[Factor, ...]
+
+# Stands for columns that cannot be known while the study has errors elsewhere.
+UNKNOWN = Factor(Name("..."))
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class _Algebra:
 
     def terms(self, node: Node, removing: bool = False) -> list[Term]:
         if isinstance(node, Dot):
+            self.scope.budget.spend(len(self.default))
             return [(factor,) for factor in self.default]
         if isinstance(node, Number):
             if node.value not in (0, 1):
@@ -89,6 +94,8 @@ class _Algebra:
                 )
             self.intercept = bool(node.value) != removing
             return []
+        if removing and isinstance(node, Name) and self._is_withheld(node.name):
+            return []  # R's idiom `a ~ . - y`
         if not isinstance(node, Call):
             return self._factors(node)
         if node.function in ("+", "neg"):
@@ -100,22 +107,37 @@ class _Algebra:
             return self._power(*node.args)
         if node.function in ("/", "%", "or", "and"):
             raise InputError(f"'{node.function}' is not a formula operator; put the expression inside I(...)")
+        if node.function in COMPARISONS and any(_is_call(arg, "+", "*", ":") for arg in node.args):
+            raise InputError(f"'{node.function}' would make one term of all beside it; put the comparison in I(...)")
         return self._factors(node)
+
+    def _is_withheld(self, name: str) -> bool:
+        return name in self.scope.refused and name not in self.scope.columns
 
     def _operand(self, node: Node) -> list[Term]:
         if isinstance(node, Number) and node.value in (0, 1):
             raise InputError(f"{node.value:g} cannot be part of an interaction; write I(...) for arithmetic")
+        if _is_call(node, "neg"):
+            raise InputError("a negative cannot be part of an interaction; write I(...) for arithmetic")
         return self.terms(node)
 
     def _sum(self, parts: Sequence[Node], removing: bool) -> list[Term]:
         terms: list[Term] = []
         for part in parts:
             if isinstance(part, Call) and part.function == "neg":
-                removed = set(map(frozenset, self.terms(part.args[0], not removing)))
+                removed = {frozenset(term) for term in self._with_factors(self.terms(part.args[0], not removing))}
+                self.scope.budget.spend(len(terms))
                 terms = [term for term in terms if frozenset(term) not in removed]
             else:
                 terms += self.terms(part, removing)
+            if len(terms) > LIMITS["terms in a formula"]:
+                terms = _distinct(terms)
         return _distinct(terms)
+
+    def _with_factors(self, terms: list[Term]) -> list[Term]:
+        """`.` holds a categorical treatment as a factor, which `. - a` must remove too."""
+        as_default = {Factor(factor.tree): factor for factor in self.default}
+        return terms + [tuple(as_default.get(factor, factor) for factor in term) for term in terms]
 
     def _interact(self, left: list[Term], right: list[Term]) -> list[Term]:
         self.scope.budget.spend(len(left) * len(right))
@@ -128,7 +150,7 @@ class _Algebra:
         terms, order = self._operand(base), self.scope.whole(exponent)
         if order < 1:
             raise InputError("the power in a formula must be 1 or more; write I(...) for arithmetic")
-        single = isinstance(base, Name) or (isinstance(base, Index) and not _ranges(base))
+        single = not (isinstance(base, Dot) or is_range(base) or _spreads(base) or _is_call(base, "+", "*", ":", "^"))
         if single and terms and order > 1:  # R reads it as the variable itself, which nobody means
             written = terms[0][0]
             raise InputError(f"in a formula ^ crosses terms; write I({written}^{order}) for a power")
@@ -136,30 +158,33 @@ class _Algebra:
 
     def _factors(self, node: Node) -> list[Term]:
         """One term for each column of a range; a lag from before the first time gives none."""
-        if isinstance(node, Index) and node.name not in self.scope.constants:
-            subscripts = self.scope.subscripts(node)
-            singles: list[Node] = [Index(node.name, tuple(Number(i) for i in subscript)) for subscript in subscripts]
-        elif _spreads(node):
-            assert isinstance(node, Call)
-            first = node.args[0]
-            assert isinstance(first, Index)
-            elements = [Index(first.name, tuple(Number(i) for i in each)) for each in self.scope.subscripts(first)]
-            singles = [Call(node.function, (element, *node.args[1:]), node.keywords) for element in elements]
-        else:
-            singles = [node]
-        terms: list[Term] = []
-        for single in singles:
-            try:
-                factor = self._factor(single)
-            except BeforeStart:
-                if "t" not in names(node):
-                    raise
-                continue
-            if names(factor.tree):
-                terms.append((factor,))
-            elif isinstance(single, Name) and single.name not in self.scope.starts:
-                raise InputError(f"'{single.name}' is a number, not a column; a formula holds no coefficients")
-        return _distinct(terms)
+        try:
+            return _distinct([(factor,) for single in self._singles(node) if (factor := self._column(single, node))])
+        except AlreadyReported:
+            return [(UNKNOWN,)]
+
+    def _singles(self, node: Node) -> list[Node]:
+        if isinstance(node, Index):
+            return [Index(node.name, tuple(map(Number, subscript))) for subscript in self.scope.subscripts(node)]
+        if isinstance(node, Call) and _spreads(node):
+            return [Call(node.function, (each, *node.args[1:]), node.keywords) for each in self._singles(node.args[0])]
+        return [node]
+
+    def _column(self, single: Node, written: Node) -> Factor | None:
+        try:
+            factor = self._factor(single)
+        except BeforeStart:
+            if "t" not in names(written):
+                raise
+            return None
+        if names(factor.tree):
+            return factor
+        if isinstance(single, Name | Index) and not self._is_start(single):
+            raise InputError(f"'{single.name}' is a number, not a column; a formula holds no coefficients")
+        return None
+
+    def _is_start(self, node: Name | Index) -> bool:
+        return self.scope.column_names(node)[0] in self.scope.starts
 
     def _factor(self, node: Node) -> Factor:
         function = node.function.lower() if isinstance(node, Call) else ""
@@ -168,20 +193,21 @@ class _Algebra:
         if function in ("i", "factor"):
             return Factor(self.scope.resolve(bind(node, ("x",))[0]), "value" if function == "i" else "factor")
         value, size = bind(node, ("x", "degree" if function == "poly" else "df"))
-        if not 1 <= (columns := self.scope.whole(size)) <= 50:
-            raise InputError(f"{function}() takes from 1 to 50 basis functions, not {columns}")
+        if (columns := self.scope.whole(size)) < 1:
+            raise InputError(f"{function}() needs at least 1 basis function, not {columns}")
+        enforce("basis functions in poly or ns", columns)
         return Factor(self.scope.resolve(value), "poly" if function == "poly" else "ns", columns)
 
 
-def _ranges(node: Node) -> bool:
-    return any(isinstance(part, Range) for part in walk(node))
+def _is_call(node: Node, *functions: str) -> bool:
+    return isinstance(node, Call) and node.function in functions
 
 
 def _spreads(node: Node) -> bool:
     """Whether this is a function of a range, such as `ns(X[1..p], 3)`, which applies to each column."""
     if not isinstance(node, Call) or not node.args or node.function.lower() in ("sum", "min", "max", "i"):
         return False
-    return isinstance(node.args[0], Index) and _ranges(node.args[0])
+    return is_range(node.args[0])
 
 
 def _distinct(terms: list[Term]) -> list[Term]:

@@ -17,7 +17,7 @@ from simstudy_tmle.limits import enforce
 
 def constant(node: Node, scope: Scope) -> Any:
     """A number, or the array that a list parameter, `ar1` or `exchangeable` stands for."""
-    if isinstance(node, Name) and np.ndim(scope.constants.get(node.name)):
+    if isinstance(node, Name) and scope.dimensions(node.name):
         return scope.constants[node.name]
     if isinstance(node, Call) and node.function.lower() in ("ar1", "exchangeable"):
         size, rho = bind(node, ("p", "rho"))
@@ -66,8 +66,9 @@ def _deviation(column: str, mean: Node) -> Node:
 def _cholesky(covariance: Any, size: int) -> Array:
     if np.shape(covariance) != (size, size):
         raise InputError(f"the covariance must be a {size} by {size} matrix, ar1(p, rho) or exchangeable(p, rho)")
-    if not np.allclose(covariance, covariance.T, rtol=1e-9, atol=0):
-        raise InputError("the covariance matrix is not symmetric")
+    with np.errstate(over="ignore"):
+        if not np.allclose(covariance, covariance.T, rtol=1e-9, atol=0):
+            raise InputError("the covariance matrix is not symmetric")
     try:
         return np.linalg.cholesky(covariance)
     except np.linalg.LinAlgError:

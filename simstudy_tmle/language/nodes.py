@@ -123,8 +123,8 @@ def show(node: Node) -> str:
         return node.name
     assert isinstance(node, Call | Draw)
     function = node.function if isinstance(node, Call) else node.distribution.name
-    if function == "neg":
-        return f"(-{show(node.args[0])})"
+    if function in ("neg", "not"):
+        return f"({'-' if function == 'neg' else 'not '}{show(node.args[0])})"
     if function.isidentifier() and function not in ("and", "or"):
         return f"{function}({', '.join(map(show, node.args))})"
     return "(" + f" {function} ".join(map(show, node.args)) + ")"

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import re
+import math
 from functools import cache, lru_cache
 from itertools import accumulate
+from typing import cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput
 
 from simstudy_tmle.errors import InputError, shorten
+from simstudy_tmle.language import hints
 from simstudy_tmle.language.nodes import Call, Dot, Each, Index, Name, Node, Number, Range, call, children
 from simstudy_tmle.limits import enforce
 
@@ -20,7 +22,8 @@ GRAMMAR = r"""
 ?negated: compared | ("not" | "!") negated -> negated
 ?compared: total | total COMPARISON total -> compared
 ?total: product | total "+" product -> plus | total "-" product -> minus
-?product: crossed | product "*" crossed -> times | product "/" crossed -> over | product ("%" | "%%") crossed -> modulo
+?product: wrapped | product "*" wrapped -> times | product "/" wrapped -> over | product "%" wrapped -> modulo
+?wrapped: crossed | wrapped "%%" crossed -> modulo  // as in R, it binds tighter than *
 ?crossed: signed | crossed ":" signed -> crossed
 ?signed: power | "-" signed -> negative | "+" signed
 ?power: atom | atom ("^" | "**") signed -> power
@@ -40,21 +43,11 @@ QUOTED: /`[^`]+`/
 %ignore /\s+/
 """
 
-# What people type, and what to tell them. The first pattern that matches the text wins.
-HINTS = (
-    (r"[−–—‐‑]", "write the plain minus sign, -"),
-    (r"[×·∗⋅]", "write * to multiply"),
-    (r"[≤≥≠]", "write <=, >= or !="),
-    (r"\b(np|numpy|math|stats|scipy)\.\w", "write functions without a prefix, such as exp(x)"),
-    (r"[\"'“”‘’]", "an expression holds no quoted text"),
-    (r"[^\W\d]\.[^\W\d]", "a name cannot hold a dot; use _, or put a data frame's column between backticks"),
-    (r"<-|~", "write only the right-hand side"),
-    (r"\bif\b", "write ifelse(condition, yes, no)"),
-    (r"^[^(]*\d,\d", "write decimals with a point, such as 0.5, and thousands without a comma"),
-    (r"(?<![\w.])[\d.]+\s*(?![eE][+-]?\d|and\b|or\b|for\b)([^\W\d]|\()", "write * to multiply, as in 2*x"),
-    (r"[<>]=?[\w\s.\[\]-]+[<>]", "join two comparisons with 'and'"),
-    (r"[^=<>!]=[^=]", "write == to compare"),
-)
+
+def _number(token: Token) -> Node:
+    if not math.isfinite(value := float(token)):
+        raise InputError(f"the number {shorten(token, 20)} is too large")
+    return Number(value)
 
 
 def _chain(operator: str, left: Node, right: Node) -> Node:
@@ -85,7 +78,7 @@ BUILDERS = {
     "crossed": lambda left, right: _chain(":", left, right),
     "negative": lambda value: call("neg", value),
     "power": lambda base, exponent: call("^", base, exponent),
-    "number": lambda token: Number(float(token)),
+    "number": _number,
     "name": lambda token: Name(str(token)),
     "quoted": lambda token: Name(token[1:-1]),
     "dot": Dot,
@@ -107,9 +100,10 @@ def parse(text: str) -> Node:
     enforce("characters in an expression", len(text))
     enforce("levels of nesting", max(accumulate((c in "([") - (c in ")]") for c in text), default=0))
     try:
-        tree: Node = _parser().parse(text)  # type: ignore[assignment]
+        tree = cast(Node, _parser().parse(text))
     except UnexpectedInput as error:
         raise InputError(_describe(text, error)) from None
+    hints.refuse_decimal_commas(text)
     depth, level = 0, [tree]
     while level:
         depth, level = depth + 1, [child for node in level for child in children(node)]
@@ -124,7 +118,5 @@ def _describe(text: str, error: UnexpectedInput) -> str:
         where = "it ends too soon"
     else:
         where = f"unexpected '{shorten(text[error.pos_in_stream :], 20)}'"
-    hints = [hint for pattern, hint in HINTS if re.search(pattern, text[:1000])]
-    if text.count("(") != text.count(")") or text.count("[") != text.count("]"):
-        hints.insert(0, "the brackets do not match")
-    return f"cannot read '{shorten(text)}': {where}" + (f"; {hints[0]}" if hints else "")
+    hint = hints.for_syntax(text)
+    return f"cannot read '{shorten(text)}': {where}" + (f"; {hint}" if hint else "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.errors import InputError, unknown
-from simstudy_tmle.language import calls
+from simstudy_tmle.errors import AlreadyReported, InputError
+from simstudy_tmle.language import calls, hints
 from simstudy_tmle.language.distributions import DISTRIBUTIONS, Distribution
 from simstudy_tmle.language.evaluate import evaluate, explain
 from simstudy_tmle.language.functions import ALIASES, FUNCTIONS, OPERATORS
@@ -32,7 +33,7 @@ class Budget:
 
     def spend(self, nodes: int = 1) -> None:
         self.spent += nodes
-        enforce("operations in a study's expanded expressions", self.spent)
+        enforce("operations in a cell's expanded expressions", self.spent, final=True)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Scope:
     """What names mean.
 
     `constants` holds numbers and arrays, and `starts` names those that were written as variables. `refused` says why
-    a known name cannot be used here.
+    a known name cannot be used here. `broken` holds names, or stems such as the L of L[t], whose definitions have
+    errors: they pass for columns, so that their users are checked and not blamed.
     """
 
     constants: Mapping[str, Any] = field(default_factory=dict)
@@ -51,6 +53,14 @@ class Scope:
     distributions: Mapping[str, Distribution] = field(default_factory=lambda: DISTRIBUTIONS)
     budget: Budget = field(default_factory=Budget)
     draw_keys: Iterator[str] | None = None
+    broken: frozenset[str] = frozenset()
+
+    def is_broken(self, name: str) -> bool:
+        return name in self.broken or name.rstrip("0123456789_") in self.broken
+
+    def dimensions(self, name: str) -> int:
+        """1 for a list, 2 for a matrix, and 0 for any other name."""
+        return 0 if name in self.indices else getattr(self.constants.get(name), "ndim", 0)
 
     def at(self, name: str, value: float) -> Scope:
         return replace(self, indices={**self.indices, name: value})
@@ -66,10 +76,9 @@ class Scope:
         if isinstance(node, Name):
             return self._name(node.name)
         if isinstance(node, Index):
-            first, *others = self.spread(node) or [None]
-            if first is None or others:
+            if len(values := self.spread(node)) != 1:
                 raise InputError(f"a range of '{node.name}' is not one value; write sum({node.name}[j] for j in 1..p)")
-            return first
+            return values[0]
         if isinstance(node, Call):
             return self._call(node)
         misplaced = {Dot: "'.' belongs in a formula", Range: "a range belongs in [...] or after 'in'"}
@@ -78,6 +87,8 @@ class Scope:
     def number(self, node: Node) -> float:
         resolved = replace(self, draw_keys=None).resolve(node)
         if used := names(resolved):
+            if any(map(self.is_broken, used)):
+                raise AlreadyReported
             raise InputError(f"a fixed number is needed here, but '{min(used)}' is a variable")
         value = float(evaluate(resolved, {}))
         if not math.isfinite(value):
@@ -96,6 +107,9 @@ class Scope:
             return range(index, index + 1)
         low, high = self.whole(node.low), self.whole(node.high)
         enforce("entries in a range", high - low + 1)
+        fixed_start = isinstance(node.low, Number) or (isinstance(node.low, Name) and node.low.name in self.constants)
+        if high < low and fixed_start and isinstance(node.high, Number):  # 1..t-1 may be empty, but R's 3:1 is not
+            raise InputError(f"a range counts upwards, so {low}..{high} is empty")
         return range(low, max(low, high + 1))
 
     def subscripts(self, node: Index) -> list[tuple[int, ...]]:
@@ -120,7 +134,7 @@ class Scope:
             subscripts = self.subscripts(node)
             self.budget.spend(len(subscripts))
             return [self._element(node.name, subscript) for subscript in subscripts]
-        if isinstance(node, Name) and node.name not in self.indices and np.ndim(self.constants.get(node.name)) == 1:
+        if isinstance(node, Name) and self.dimensions(node.name) == 1:
             self.budget.spend(len(self.constants[node.name]))
             return [Number(float(value)) for value in self.constants[node.name]]
         return [self.resolve(node)]
@@ -134,17 +148,18 @@ class Scope:
             if np.ndim(self.constants[name]):
                 raise InputError(f"'{name}' is a list; choose an entry, such as {name}[1]")
             return Number(float(self.constants[name]))
+        if self.is_broken(name):
+            return Name(name)
         if name in self.refused:
             raise InputError(f"'{name}' {self.refused[name]}")
         if name.lower() == "pi":
             return Number(math.pi)
-        raise InputError(unknown("name", name, [*self.columns, *self.constants, *self.indices, *self.refused]))
+        raise InputError(hints.unknown_name(name, [*self.columns, *self.constants, *self.indices, *self.refused]))
 
     def _element(self, name: str, subscript: tuple[int, ...]) -> Node:
-        if np.ndim(values := self.constants.get(name, 0.0)):
-            if len(subscript) != values.ndim or not all(
-                1 <= i <= n for i, n in zip(subscript, values.shape, strict=True)
-            ):
+        if self.dimensions(name):
+            values = self.constants[name]
+            if len(subscript) != values.ndim or min(subscript) < 1 or any(map(operator.gt, subscript, values.shape)):
                 size = " by ".join(map(str, values.shape))
                 raise InputError(f"{name}{list(subscript)} does not exist: '{name}' has {size} entries, counted from 1")
             return Number(float(values[tuple(index - 1 for index in subscript)]))
@@ -152,10 +167,10 @@ class Scope:
         if len(subscript) == 1 and not any(column in known for known in (self.columns, self.constants, self.refused)):
             pattern = re.compile(re.escape(name) + "([0-9]{1,9})")
             family = [int(match[1]) for other in (*self.columns, *self.refused) if (match := pattern.fullmatch(other))]
-            if family and subscript[0] < min(family):
+            if family and subscript[0] < min(family) and not self.is_broken(name):
                 start = f"{name}[{subscript[0]}]"
                 raise BeforeStart(f"{start} is not defined; give the lag a start, such as '{start}: 0'")
-        return self._name(column)
+        return self._name(name if name in self.broken and column not in self.columns else column)
 
     def _call(self, node: Call) -> Node:
         if node.function in OPERATORS:
@@ -164,17 +179,28 @@ class Scope:
         if name in self.distributions:
             return self._draw(self.distributions[name], node)
         if name == "sum":
-            return fold("+", self._any_number(node) or [Number(0.0)])
+            return fold("+", self._across(node) or [Number(0.0)])
         if name not in FUNCTIONS:
-            raise InputError(calls.unknown_function(node.function, [*FUNCTIONS, "sum", *self.distributions]))
+            raise InputError(hints.unknown_function(node.function, [*FUNCTIONS, "sum", *self.distributions]))
         function = FUNCTIONS[name]
         if function.arguments is None:
-            return fold(name, self._any_number(node, least=1))
+            return fold(name, self._across(node, least=1))
         args = calls.bind(node, function.arguments, function.defaults)
         first = self.resolve(args[0])
         if name == "ifelse" and isinstance(first, Number):  # the other branch may name a lag that does not exist yet
             return self.resolve(args[1 if first.value else 2])
         return fold(name, [first, *map(self.resolve, args[1:])])
+
+    def _across(self, node: Call, least: int = 0) -> list[Node]:
+        """The arguments of sum, min or max. In R, `max(x)` is the column's maximum; here it would be x itself."""
+        args = self._any_number(node, least)
+        lone = len(node.args) == 1 and not isinstance(node.args[0], Each) and not is_range(node.args[0])
+        if lone and any(not self.is_broken(name) for name in names(args[0])):
+            raise InputError(
+                f"{node.function}() works within one row, not down a column, so it needs several values, "
+                f"as in {node.function}(x1, x2) or {node.function}(X[1..p])"
+            )
+        return args
 
     def _any_number(self, node: Call, least: int = 0) -> list[Node]:
         if node.keywords:
@@ -191,6 +217,11 @@ class Scope:
         if distribution.arguments is None:
             return Draw(distribution, tuple(self._any_number(node, least=2)), key)
         return Draw(distribution, tuple(map(self.resolve, calls.bind(node, distribution.arguments))), key)
+
+
+def is_range(node: Node) -> bool:
+    """Whether this is a range of columns or entries, such as `X[1..p]`."""
+    return isinstance(node, Index) and any(isinstance(arg, Range) for arg in node.args)
 
 
 def column_name(name: str, subscript: tuple[int, ...]) -> str:

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simstudy_tmle import plugins
-from simstudy_tmle.errors import InputError, Place, Problems, located, unknown
-from simstudy_tmle.language.formula import Factor
+from simstudy_tmle.errors import AlreadyReported, InputError, Place, Problems, located, shorten, unknown
+from simstudy_tmle.language.formula import UNKNOWN, Factor
 from simstudy_tmle.language.nodes import Name
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.study import methods
-from simstudy_tmle.study.document import Document
+from simstudy_tmle.study.document import Document, KeyPath
 from simstudy_tmle.study.estimands import per_time, scope_at
 from simstudy_tmle.study.layers import Layer, Written, merge, read_layer, report_clashes
 from simstudy_tmle.study.model import CONTINUOUS, Analysis, Bounds, Estimand, Layout, Model, Reductions, Step
-from simstudy_tmle.study.nuisance_models import Slot, learner_names, param_value
+from simstudy_tmle.study.nuisance_models import Slot, param_value
 from simstudy_tmle.study.schema import EstimatorSpec, Question, Settings
 
 
@@ -30,30 +30,51 @@ class AnalysisReader:
     fold_columns: tuple[str, ...] = ()
 
     def read(self, spec: Question) -> list[Analysis]:
-        learners = set(learner_names()) - set(self.layout.columns)
-        base = read_layer(spec.analysis, ("analysis",), self.document, learners)
+        columns = set(self.layout.columns)
+        base = read_layer(spec.analysis, ("analysis",), self.document, columns)
         plain = bool(self.estimands) and all(estimand.variable for estimand in self.estimands)
         estimators = spec.estimators or {"plugin" if plain else "aipw": EstimatorSpec()}
+        if not spec.estimators and self.document.lost("estimators"):
+            self.estimands = []  # the default method stands in, and is not to be blamed
+        self._check_params(spec)
         analyses = []
         for scenario, settings in (spec.scenarios or {"default": Settings()}).items():
-            first = read_layer(settings, ("scenarios", scenario), self.document, learners)
+            first = read_layer(settings, ("scenarios", scenario), self.document, columns)
             for index, (label, estimator) in enumerate(estimators.items()):
-                second = read_layer(estimator, ("estimators", label), self.document, learners)
+                second = read_layer(estimator, ("estimators", label), self.document, columns)
                 report_clashes((scenario, first), (label, second), self.problems)
                 listed = isinstance(self.document.data.get("estimators"), list)
                 place = self.document.place("estimators", *((index,) if listed else (label, "method")))
-                reader = _Settings(self, merge(merge(base, first), second), place)
+                paths = (("analysis",), ("scenarios", scenario), ("estimators", label))
+                reader = _Settings(self, merge(merge(base, first), second), place, paths)
                 if analysis := reader.analysis(scenario, label, (estimator.method or label).lower()):
                     analyses.append(analysis)
         return analyses
+
+    def _check_params(self, spec: Question) -> None:
+        """`params` beside a model's key, and not inside it, would leave the learner at its defaults."""
+        unused: dict[KeyPath, Settings] = {
+            ("estimators", label): each
+            for label, each in spec.estimators.items()
+            if (each.method or label).lower() in methods.METHODS
+        }
+        if len(unused) == len(spec.estimators):
+            unused["analysis",] = spec.analysis
+            unused.update({("scenarios", label): each for label, each in spec.scenarios.items()})
+        for path in (path for path, settings in unused.items() if settings.params):
+            cause = "only a plugin estimator takes params here; a learner's go inside its model, beside 'learner'"
+            self.problems.add(self.document.place(*path, "params"), cause)
 
 
 class _Settings:
     """The merged settings of one scenario and estimator."""
 
-    def __init__(self, context: AnalysisReader, layer: Layer, place: Place) -> None:
+    def __init__(self, context: AnalysisReader, layer: Layer, place: Place, paths: tuple[KeyPath, ...]) -> None:
         self.layout, self.scope, self.problems = context.layout, context.scope, context.problems
-        self.context, self.layer, self.place = context, layer, place
+        self.context, self.layer, self.place, self.paths = context, layer, place, paths
+
+    def lost(self, key: str) -> bool:
+        return any(self.context.document.lost(*path, key) for path in self.paths)
 
     def __getitem__(self, key: str) -> Any:
         return self.layer[key].value if key in self.layer else Settings.model_fields[key].default
@@ -65,7 +86,12 @@ class _Settings:
         before = self.problems.count
         own = plugins.registered("estimator", methods.METHODS)
         if method not in (*methods.METHODS, *own):
-            self.problems.add(self.place, unknown("method", method, [*methods.METHODS, *own]))
+            with self.problems.at(self.place):
+                if self.lost("method"):
+                    raise AlreadyReported
+                hint = "write several as a list, such as [aipw, tmle]"
+                cause = unknown("method", method, [*methods.METHODS, *own])
+                raise InputError(f"unknown method '{shorten(method)}'; {hint}" if "," in method else cause)
         analysis = Analysis(
             scenario,
             label,
@@ -100,14 +126,16 @@ class _Settings:
                 return methods.settled(analysis, self.context.estimands)
         return None
 
-    def number(self, key: str, low: float, high: float, whole: bool = False, text: str | None = None) -> float:
+    def number(self, key: str, low: float, high: float, whole: bool = False) -> float:
         with self.problems.at(self.at(key)):
-            node = parse(self[key] if text is None else text)
-            value = self.scope.whole(node) if whole else self.scope.number(node)
-            if not low <= value <= high:
-                raise InputError(f"{key} must be between {round(low, 3):g} and {high:g}, not {value:g}")
-            return value
+            return self.bounded(key, self[key], low, high, whole)
         return low
+
+    def bounded(self, key: str, text: str, low: float, high: float, whole: bool = False) -> float:
+        value = self.scope.whole(parse(text)) if whole else self.scope.number(parse(text))
+        if not low <= value <= high:
+            raise InputError(f"{key} must be between {round(low, 3):g} and {high:g}, not {value:g}")
+        return value
 
     def folds(self) -> int | str:
         if self["folds"] in self.context.fold_columns:
@@ -117,21 +145,24 @@ class _Settings:
         return int(self.number("folds", 1, self.scope.constants["n"], whole=True))
 
     def bounds(self) -> Bounds:
-        clip = [self.number("clip", 0, 1, text=text) for text in self["clip"]]
-        if not (len(clip) == 1 and clip[0] <= 0.5) and not (len(clip) == 2 and clip[0] < clip[1]):
-            self.problems.add(self.at("clip"), "clip is one lower bound up to 0.5, or a pair such as [0.01, 0.99]")
-            return Bounds()
-        return Bounds(clip[0], clip[1] if clip[1:] else None, self.number("floor", 0, 1), "clip" in self.layer)
+        floor = self.number("floor", 0, 1)
+        with self.problems.at(self.at("clip")):
+            clip = [self.bounded("clip", text, 0, 1) for text in self["clip"]]
+            if not (len(clip) == 1 and clip[0] <= 0.5) and not (len(clip) == 2 and clip[0] < clip[1]):
+                raise InputError("clip is one lower bound up to 0.5, or a pair such as [0.01, 0.99]")
+            return Bounds(clip[0], clip[1] if clip[1:] else None, floor, "clip" in self.layer)
+        return Bounds()
 
     def outcome_range(self) -> str | tuple[float, float]:
         texts = self["outcome_range"]
         if len(texts) == 1 and texts[0].lower() in ("auto", "sample"):
             return str(texts[0].lower())
-        ends = [self.number("outcome_range", -1e300, 1e300, text=text) for text in texts] if len(texts) == 2 else []
-        if not ends or ends[0] >= ends[1]:
-            self.problems.add(self.at("outcome_range"), "outcome_range is auto, sample or [low, high]")
-            return "auto"
-        return ends[0], ends[1]
+        with self.problems.at(self.at("outcome_range")):
+            ends = [self.bounded("outcome_range", text, -1e300, 1e300) for text in texts] if len(texts) == 2 else []
+            if not ends or ends[0] >= ends[1]:
+                raise InputError("outcome_range is auto, sample or [low, high]")
+            return ends[0], ends[1]
+        return "auto"
 
     def models(self, role: str) -> tuple[Model | None, ...]:
         """The model of each step that has this role's response."""
@@ -139,15 +170,19 @@ class _Settings:
         steps = [step for step in self.layout.steps if column is None or getattr(step, column)]
         models: dict[int, Model] = {}
         with self.problems.at(self.at(role)):
-            if self[role] and not steps and self.layout.steps:
+            if self.lost(role):
+                raise AlreadyReported
+            if steps:
+                for step, layer in zip(steps, per_time(self[role] or [{}], steps, self.layout), strict=True):
+                    models[step.time] = self.slot(role, step).model(layer, self.at(role))
+                    if role == "propensity":
+                        methods.check_propensity(models[step.time], step)
+            elif self[role] and self.layout.steps:
                 hint = "; the model of a missing outcome goes under censoring" if self.layout.censoring else ""
                 raise InputError(f"there is a {role} model, but roles names no {column}{hint}")
-            for step, layer in zip(
-                steps, per_time(self[role] or [{}], steps, self.layout) if steps else [], strict=True
-            ):
-                models[step.time] = self.slot(role, step).model(layer, self.at(role))
-                if role == "propensity":
-                    methods.check_propensity(models[step.time], step)
+            else:  # with no times there is nothing to fit, but the spelling can be checked
+                for layer in self[role]:
+                    Slot(self.scope, [UNKNOWN], "outcome", None).model(layer, self.at(role))
         return tuple(models.get(step.time) for step in self.layout.steps)
 
     def slot(self, role: str, step: Step) -> Slot:

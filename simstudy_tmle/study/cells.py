@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +14,12 @@ from simstudy_tmle.language.resolve import Budget, Scope
 from simstudy_tmle.limits import enforce
 from simstudy_tmle.study.analyses import AnalysisReader
 from simstudy_tmle.study.dgp import VariableReader, read_parameters
-from simstudy_tmle.study.document import Document
+from simstudy_tmle.study.document import Document, mentions
 from simstudy_tmle.study.estimands import read_estimands
 from simstudy_tmle.study.grid import Point
 from simstudy_tmle.study.model import Cell, Decomposition, Process
 from simstudy_tmle.study.process import build_process, distributions
+from simstudy_tmle.study.proofreading import proofread
 from simstudy_tmle.study.roles import Roles
 from simstudy_tmle.study.schema import StudySpec
 from simstudy_tmle.study.sizes import values_per_row
@@ -32,8 +32,8 @@ class CellBuilder:
     def __init__(self, spec: StudySpec, seed: int, document: Document, problems: Problems) -> None:
         self.spec, self.seed, self.document, self.problems = spec, seed, document, problems
         self.distributions = distributions()
-        self.processes: dict[str, tuple[Process, Scope] | None] = {}
-        self.process_uses_n = bool(re.search(r"\bn\b", repr((spec.dgp.variables, spec.dgp.variants, spec.roles))))
+        self.processes: dict[str, tuple[Process | None, Scope]] = {}
+        self.process_uses_n = bool(mentions([spec.dgp.variables, spec.dgp.variants, dict(spec.roles)], "n"))
 
     def cell(self, point: Point, grid_keys: list[str]) -> Cell | None:
         """The cell, or None after problems that leave nothing to go on with."""
@@ -44,53 +44,47 @@ class CellBuilder:
             else (value, self.document.place("dgp", "parameters", name))
             for name, value in self.spec.dgp.parameters.items()
         }
-        before = self.problems.count
         scope = read_parameters(written, Scope({"n": n}, distributions=self.distributions), self.problems)
-        if self.problems.count > before or not (built := self._process(scope, variant)):
+        process, scope = self._process(scope, variant)
+        scope = replace(scope, constants={**scope.constants, "n": n}, budget=Budget())
+        decomposition = self._decomposition(n, scope)
+        if process is None:
+            proofread(self.spec, scope, self.document, self.problems)
             return None
-        process, process_scope = built
-        constants = {**process_scope.constants, "n": n}
-        scope = replace(process_scope, constants=constants, budget=Budget())
         estimands = read_estimands(self.spec, process.layout, scope, self.document, self.problems)
         analyses = AnalysisReader(self.document, process.layout, scope, estimands, self.problems).read(self.spec)
         with self.problems.at(point["n"][1]):
-            enforce(
-                "bytes of memory for one replicate",
-                8 * n * values_per_row(len(process.variables), process.layout, analyses),
-            )
-        keys = {key: variant if key == "variant" else _label(constants[key]) for key in grid_keys}
-        decomposition = self._decomposition(n, scope)
+            values = n * values_per_row(len(process.variables), process.layout, analyses)
+            enforce("bytes of memory for one replicate", 8 * values)
+        keys = {key: variant if key == "variant" else _label(scope.constants[key]) for key in grid_keys}
         influence = self.document.place("empirical_influence") if self.spec.empirical_influence else None
         return Cell(keys, n, self.seed, process, tuple(estimands), tuple(analyses), decomposition, influence)
 
-    def _process(self, scope: Scope, variant: str) -> tuple[Process, Scope] | None:
+    def _process(self, scope: Scope, variant: str) -> tuple[Process | None, Scope]:
         """Cells that differ only in what the process does not use share it."""
         constants = {name: np.asarray(value).tolist() for name, value in scope.constants.items()}
-        key = repr((variant, constants if self.process_uses_n else {**constants, "n": None}))
+        key = repr((variant, scope.broken, constants if self.process_uses_n else {**constants, "n": None}))
         if key not in self.processes:
-            self.processes[key] = None
-            with self.problems.at(self.document.place("dgp")):
-                self.processes[key] = self._build(scope, variant)
+            self.processes[key] = self._build(scope, variant)
         return self.processes[key]
 
-    def _build(self, scope: Scope, variant: str) -> tuple[Process, Scope] | None:
-        dgp, problems = self.spec.dgp, Problems()
+    def _build(self, scope: Scope, variant: str) -> tuple[Process | None, Scope]:
+        """The process, unless it has problems, and the scope of the analysis."""
+        dgp, problems, before = self.spec.dgp, self.problems, self.problems.count
         roles = Roles.read(self.spec.roles, scope, self.document, problems)
         replacement = None if variant == "base" else (variant, dgp.variants[variant])
-        with problems.at(self.document.place("dgp")):
-            variables, scope = VariableReader(self.document, scope, problems).read(
-                dgp.variables, replacement, roles.observed
-            )
-            before = problems.count
-            roles.check([variable.name for variable in variables], scope.starts, problems)
-            if problems.count == before and variables:
+        reader = VariableReader(self.document, scope, problems)
+        variables, scope = reader.read(dgp.variables, replacement, roles.observed)
+        roles.check(scope.columns, scope, problems)
+        hidden = dict.fromkeys(roles["hidden"], "is hidden, so estimators and regimes cannot use it")
+        observed = dict.fromkeys(name for name in scope.columns if name not in hidden)
+        process = None
+        if problems.count == before and not scope.broken and not self.document.lost("roles"):
+            with problems.at(self.document.place("dgp")):
+                if not variables:
+                    raise InputError("every variable is a constant")
                 process = build_process(variables, roles, problems)
-                with self.problems.at(self.document.place("dgp")):
-                    problems.raise_any()
-                hidden = dict.fromkeys(roles["hidden"], "is hidden, so estimators and regimes cannot use it")
-                return process, replace(scope, refused=hidden)
-        problems.raise_any()
-        raise InputError("every variable is a constant")
+        return process if problems.count == before else None, replace(scope, columns=observed, refused=hidden)
 
     def _decomposition(self, n: int, scope: Scope) -> Decomposition | None:
         spec, place = self.spec.decomposition, self.document.place("decomposition")

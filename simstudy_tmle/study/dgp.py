@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.errors import InputError, Place, Problems, shorten, unknown
+from simstudy_tmle.errors import AlreadyReported, InputError, Place, Problems, shorten, unknown
 from simstudy_tmle.language import matrices
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.nodes import Index, Name, Node, Number, Range
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.limits import LimitError, enforce
+from simstudy_tmle.limits import enforce
 from simstudy_tmle.study.document import Document, KeyPath
 
 _LOOP = re.compile(r"for\s+(\w+)\s+in\s+(.+)", re.DOTALL)
@@ -25,6 +25,8 @@ _RESERVED = ("and", "or", "not")
 
 def expression(value: Any) -> Node:
     if isinstance(value, int | float):
+        if not abs(value) <= 1e308:
+            raise InputError("a number must be finite")
         return Number(float(value))
     if not isinstance(value, str):
         raise InputError(
@@ -43,17 +45,22 @@ def _check_name(name: str) -> None:
 def read_parameters(written: Mapping[str, tuple[Any, Place]], scope: Scope, problems: Problems) -> Scope:
     constants = dict(scope.constants)
     later = dict.fromkeys(written, "is used before it is defined; move it up")
+    scope = replace(scope, constants=constants)
     for name, (value, place) in written.items():
+        before = problems.count
         with problems.at(place):
             _check_name(name)
-            constants[name] = _parameter(value, replace(scope, constants=constants, refused=later))
-    return replace(scope, constants=constants)
+            constants[name] = _parameter(value, replace(scope, refused=later))
+        if problems.count > before:
+            scope = replace(scope, broken=scope.broken | {name})
+    return scope
 
 
 def _parameter(value: Any, scope: Scope) -> Any:
     if not isinstance(value, list):
         return matrices.constant(expression(value), scope)
     entries = [_parameter(entry, scope) for entry in value]
+    scope.budget.spend(sum(map(np.size, entries)) // 10)
     if len({np.shape(entry) for entry in entries}) != 1 or np.ndim(entries[0]) > 1:
         raise InputError("a list must hold numbers, or rows of equal length")
     return np.array(entries, dtype=float)
@@ -74,11 +81,12 @@ class VariableReader:
     document: Document
     scope: Scope
     problems: Problems
+    broken: set[str] = field(default_factory=set)
 
     def read(
         self, variables: Any, variant: tuple[str, Any] | None, with_role: Collection[str]
     ) -> tuple[list[Variable], Scope]:
-        """The variables that are not constants, and the scope with those that are."""
+        """The variables that are not constants, and the scope of all. After a problem, only the scope is of use."""
         definitions = self._definitions(variables, ("dgp", "variables"))
         if variant:
             self._replace(definitions, self._definitions(variant[1], ("dgp", "variants", variant[0])))
@@ -88,38 +96,45 @@ class VariableReader:
         definitions: dict[str, _Definition] = {}
         for definition in self._expand(block, path, self.scope):
             with self.problems.at(definition.place):
+                enforce("variables", len(definitions) + len(definition.columns), final=True)
                 for column in definition.columns:
-                    _check_name(column)
-                    if column in definitions:
-                        line = definitions[column].place.line
-                        raise InputError(f"'{column}' is defined twice" + (f", first on line {line}" if line else ""))
-                    if column in self.scope.constants:
-                        raise InputError(f"'{column}' is already a parameter")
+                    self._check_new(column, definitions)
                     definitions[column] = definition
-            self._stop_past("variables", len(definitions), definition.place)
         return definitions
 
-    def _stop_past(self, limit: str, count: int, place: Place) -> None:
-        try:
-            enforce(limit, count)
-        except LimitError as error:
-            self.problems.add(place, str(error))
-            self.problems.raise_any()
+    def _check_new(self, column: str, definitions: Mapping[str, _Definition]) -> None:
+        _check_name(column)
+        if column in definitions:
+            first = definitions[column]
+            where = f", first on line {first.place.line}" if first.place.line else ""
+            hint = "; in a loop, give it an index, as in L[t]" if first.indices else ""
+            raise InputError(f"'{column}' is defined twice{where}{hint}")
+        if column in self.scope.constants:
+            raise InputError(f"'{column}' is already a parameter")
 
     def _expand(self, block: Any, path: KeyPath, scope: Scope) -> Iterator[_Definition]:
         for key, value in block.items():
-            place = self.document.place(*path, key)
-            self._stop_past("operations in a study's expanded expressions", scope.budget.spent, place)
-            with self.problems.at(place):
+            before = self.problems.count
+            with self.problems.at(place := self.document.place(*path, key)):
+                scope.budget.spend()
                 if loop := _LOOP.fullmatch(key):
                     for index in self._turns(loop[1], parse(loop[2]), value, scope):
                         yield from self._expand(value, (*path, key), scope.at(loop[1], index))
-                    continue
-                if isinstance(value, dict):
-                    raise InputError("only a 'for t in 1..T' key holds a block; a variable is one expression")
-                if not isinstance(target := parse(key), Name | Index):
-                    raise InputError(f"'{shorten(key)}' is not a variable's name, such as x, L[t] or X[1..p]")
-                yield _Definition(tuple(scope.column_names(target)), value, scope.indices, place)
+                        if self.problems.count > before:  # later turns would repeat the problem
+                            break
+                else:
+                    yield _Definition(self._columns(key, value, scope), value, scope.indices, place)
+            if self.problems.count > before:
+                self.broken.update(_stems(key, value))
+
+    def _columns(self, key: str, value: Any, scope: Scope) -> tuple[str, ...]:
+        if isinstance(value, dict) or re.match(r"for[\s(]", key):
+            raise InputError("a variable is one expression; only a key written like 'for t in 1..T' holds a block")
+        if not isinstance(target := parse(key), Name | Index):
+            raise InputError(f"'{shorten(key)}' is not a variable's name, such as x, L[t] or X[1..p]")
+        if isinstance(target, Index) and scope.dimensions(target.name):
+            raise InputError(f"'{target.name}' is already a list among the parameters")
+        return tuple(scope.column_names(target))
 
     def _turns(self, name: str, over: Node, block: Any, scope: Scope) -> range:
         _check_name(name)
@@ -132,6 +147,8 @@ class VariableReader:
     def _replace(self, definitions: dict[str, _Definition], replacements: dict[str, _Definition]) -> None:
         for column, replacement in replacements.items():
             with self.problems.at(replacement.place):
+                if column not in definitions and self.broken:
+                    raise AlreadyReported
                 if column not in definitions:
                     raise InputError(f"a variant replaces variables, but {unknown('variable', column, definitions)}")
                 old = definitions[column]
@@ -145,21 +162,40 @@ class VariableReader:
         variables: dict[str, Variable] = {}
         later = dict.fromkeys(definitions, "is used before it is defined; variables go in time order")
         joint: dict[str, Node] = {}
+        failed: set[Place] = set()
+        broken = self.scope.broken | self.broken
+        whole = replace(self.scope, constants=constants, columns=variables, refused=later, broken=broken)
         for column, definition in definitions.items():
-            scope = replace(
-                self.scope, constants=constants, columns=variables, refused=later, indices=definition.indices
-            )
             tree: Node = Name(column)  # after an error it stays a variable, so that its users are not blamed
-            with self.problems.at(definition.place):
-                node = expression(definition.value)
-                if matrices.is_mvnormal(node) and column not in joint:
-                    laws = matrices.mvnormal(node, list(definition.columns), scope)
-                    joint.update(zip(definition.columns, laws, strict=True))
-                tree = joint.get(column) or scope.drawing(column).resolve(node)
-            self._stop_past("operations in a study's expanded expressions", scope.budget.spent, definition.place)
+            if definition.place not in failed:
+                before = self.problems.count
+                with self.problems.at(definition.place):
+                    tree = _tree(column, definition, replace(whole, indices=definition.indices), joint)
+                if self.problems.count > before:
+                    failed.add(definition.place)
             if isinstance(tree, Number) and column not in with_role:
                 constants[column] = tree.value
             else:
                 variables[column] = Variable(column, tree, definition.place)
         starts = set(constants) - set(self.scope.constants)
-        return list(variables.values()), replace(self.scope, constants=constants, starts=starts)
+        return list(variables.values()), replace(whole, refused={}, starts=starts)
+
+
+def _tree(column: str, definition: _Definition, scope: Scope, joint: dict[str, Node]) -> Node:
+    """`joint` keeps the laws of an mvnormal from its first column to the others."""
+    node = expression(definition.value)
+    if not matrices.is_mvnormal(node):
+        return scope.drawing(column).resolve(node)
+    if column not in joint:
+        joint.update(zip(definition.columns, matrices.mvnormal(node, list(definition.columns), scope), strict=True))
+    if any(name not in scope.columns for name in definition.columns[: definition.columns.index(column)]):
+        raise InputError("an mvnormal must list its variables in the order of the process")
+    return joint[column]
+
+
+def _stems(key: str, value: Any) -> Iterator[str]:
+    """The names, less their indices, that an entry may have been meant to define."""
+    yield from re.findall(r"^\w+", key)
+    if isinstance(value, dict):
+        for entry in value.items():
+            yield from _stems(*entry)

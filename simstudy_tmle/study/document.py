@@ -4,33 +4,40 @@ from __future__ import annotations
 
 import io
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode, YAMLError
+from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
 
-from simstudy_tmle.errors import InputError, Place, Problem, Problems, StudyError, located, shorten
+from simstudy_tmle.errors import Place, Problem, Problems, StudyError, located, shorten
+from simstudy_tmle.language.hints import AMBIGUOUS_COMMA
 from simstudy_tmle.limits import enforce
+from simstudy_tmle.study import yaml_nodes
 
 KeyPath = tuple[str | int, ...]
 
-_INTEGER = re.compile(r"[-+]?[0-9]{1,100}(_[0-9]+){0,30}")
+LABELS = ("name", "title")  # kept as typed, even if they look like numbers
+
+_INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
 _FLOAT = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:\w+")
 
 
 @dataclass
 class Document:
-    """A study as plain values. `text` is None when no file says exactly this."""
+    """A study as plain values. `text` is None when no file says exactly this.
+
+    `dropped` holds the keys that validation reported and then left out.
+    """
 
     data: Any
     source: str = ""
     text: str | None = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     overridden: set[KeyPath] = field(default_factory=set)
+    dropped: set[KeyPath] = field(default_factory=set)
 
     def place(self, *path: str | int) -> Place:
         key = ".".join(shorten(part, 40) for part in path if isinstance(part, str))
@@ -39,74 +46,43 @@ class Document:
             return Place("--set", None, key)
         return Place(self.source, next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), None), key)
 
-    def override(self, key: str, value: Any) -> None:
-        """Set a dotted key. A key under a list of grids is set in each of them."""
-        self.text = None
-        self._set(self.data, (), re.split(r"(?<!\.)\.(?!\.)", key), value)
-
-    def _set(self, holder: Any, path: KeyPath, keys: list[str], value: Any) -> None:
-        if isinstance(holder, list) and holder and all(isinstance(item, dict) for item in holder):
-            for index, item in enumerate(holder):
-                self._set(item, (*path, index), keys, value)
-        elif not isinstance(holder, dict):
-            raise InputError(f"cannot set '{keys[0]}' inside '{'.'.join(map(str, path))}', which is not a mapping")
-        elif len(keys) == 1:
-            holder[keys[0]] = plain(value)
-            self.overridden.add((*path, keys[0]))
-        else:
-            if holder.get(keys[0]) is None:
-                holder[keys[0]] = {}
-                self.overridden.add((*path, keys[0]))
-            self._set(holder[keys[0]], (*path, keys[0]), keys[1:], value)
+    def lost(self, *path: str | int) -> bool:
+        """Whether some or all of what was written here was dropped, so that its absence is no further error."""
+        return any(path[: len(dropped)] == dropped[: len(path)] for dropped in self.dropped)
 
     def as_yaml(self) -> str:
         if self.text is not None:
             return self.text
         yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+        yaml.Representer = _Representer
         yaml.default_flow_style, yaml.width, yaml.allow_unicode = False, 120, True
         yaml.representer.sort_base_mapping_type_on_output = False
         yaml.dump(_without_objects(self.data), stream)
         return stream.getvalue()
 
 
-def read_yaml(text: str, source: str, problems: Problems) -> Document:
+class _Representer(SafeRepresenter):
+    """Writes no value as nothing, since `null` is read back as text."""
+
+
+_Representer.add_representer(type(None), lambda self, _: self.represent_scalar("tag:yaml.org,2002:null", ""))
+
+
+def read_yaml(text: str, source: str, problems: Problems, path: KeyPath = ()) -> Document:
+    """`path` is where the text belongs in a study, if it is only a part of one."""
     with located(Place(source)):
         enforce("bytes in a study file", len(text))
-        try:
-            with warnings.catch_warnings(action="ignore"):  # a reused anchor name is legal YAML
-                root = YAML(typ="safe", pure=True).compose(text)
-        except RecursionError:
-            enforce("levels of nesting", text.count("[") + text.count("{") + text.count("- ") + text.count(":"))
-            raise
-        except (YAMLError, AssertionError, ValueError) as error:
-            raise StudyError(_syntax_problem(error, text, source)) from None
+    root = yaml_nodes.compose(text, source)
     document = Document(None, source, text, {(): 1})
-    document.data = None if root is None else _Reader(document, problems).value(root, ())
+    document.data = None if root is None else _Reader(document, problems).value(root, path)
     return document
-
-
-def _syntax_problem(error: Exception, text: str, source: str) -> Problem:
-    mark = getattr(error, "problem_mark", None)
-    number = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
-    line = (text.split("\n") + [""] * (number + 1))[number]
-    cause = f"not valid YAML: {getattr(error, 'problem', None) or str(error).partition(chr(10))[0]}"
-    if "\t" in line:
-        cause = "YAML does not allow a tab here; indent with spaces"
-    elif "flow" in (getattr(error, "context", None) or ""):
-        if re.search(r"\w\[", line):
-            cause = "inside {...} or [...] YAML cannot read an index such as L[t]; quote it, or use block style"
-        else:
-            cause += f"; check the bracket that opens on line {error.context_mark.line + 1}"  # type: ignore[attr-defined]
-    elif "mapping values" in cause or "block" in (getattr(error, "context", None) or ""):
-        cause += "; check the indentation, put a space after each key's colon, and quote text that holds ': '"
-    return Problem(Place(source, number + 1), cause)
 
 
 class _Reader:
     def __init__(self, document: Document, problems: Problems) -> None:
         self.document = document
         self.problems = problems
-        self.count = 0
+        self.count = self.characters = 0
 
     def place(self, node: Any) -> Place:
         return Place(self.document.source, node.start_mark.line + 1)
@@ -116,22 +92,34 @@ class _Reader:
         with located(self.place(node)):
             enforce("values in a study file, with aliases expanded", self.count)
             enforce("levels of nesting", depth)
-            if not _PLAIN_TAG.fullmatch(str(node.tag)):
-                raise InputError(
-                    f"a study file is data, so the tag '{node.tag}' is refused; quote text that starts with !"
-                )
-        if isinstance(node, ScalarNode):
-            return node.value if node.style else _typed(node.value)
-        if isinstance(node, SequenceNode):
-            items = _rejoin_items(node.value) if node.flow_style else node.value
-            self.document.lines.update({(*path, i): item.start_mark.line + 1 for i, item in enumerate(items)})
-            return [self.value(item, (*path, i), depth + 1) for i, item in enumerate(items)]
-        return self.mapping(node, path, depth)
+            if isinstance(node, ScalarNode):
+                return self.scalar(node, path)
+            return (
+                self.sequence(node, path, depth) if isinstance(node, SequenceNode) else self.mapping(node, path, depth)
+            )
+
+    def scalar(self, node: ScalarNode, path: KeyPath) -> Any:
+        self.characters += len(node.value)
+        enforce("bytes in a study file", self.characters)
+        keys = [key for key in path if isinstance(key, str)]
+        if node.style or (len(keys) == 1 and keys[0] in LABELS):
+            return node.value
+        if keys in (["replicates"], ["grid", "n"]) and re.fullmatch(r"[0-9]{1,3}\.000", node.value):
+            self.problems.add(self.place(node), f"'{node.value}' is ambiguous; write thousands without a point")
+            return int(node.value.replace(".", ""))
+        return _typed(node.value)
+
+    def sequence(self, node: SequenceNode, path: KeyPath, depth: int) -> list[Any]:
+        items = yaml_nodes.rejoin_items(node.value) if node.flow_style else node.value
+        if node.flow_style and (number := yaml_nodes.comma_in_number(items)):
+            self.problems.add(self.place(node), f"'{number}' could be one number or two; {AMBIGUOUS_COMMA}")
+        self.document.lines.update({(*path, i): item.start_mark.line + 1 for i, item in enumerate(items)})
+        return [self.value(item, (*path, i), depth + 1) for i, item in enumerate(items)]
 
     def mapping(self, node: MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
         result: dict[str, Any] = {}
         written: dict[str, int] = {}
-        for key, value in _rejoin_pairs(node.value) if node.flow_style else node.value:
+        for key, value in yaml_nodes.rejoin_pairs(node.value) if node.flow_style else node.value:
             if not isinstance(key, ScalarNode):
                 raise StudyError(Problem(self.place(key), "a key must be a name"))
             line = key.start_mark.line + 1
@@ -154,6 +142,8 @@ class _Reader:
 
 def _typed(text: str) -> Any:
     """Numbers, true and false. `no`, `on` and `null` stay text."""
+    if len(text) > 100:  # no real number is this long, and the parser says what is wrong with it
+        return text
     if _INTEGER.fullmatch(text):
         return int(text)
     if _FLOAT.fullmatch(text):
@@ -162,34 +152,13 @@ def _typed(text: str) -> Any:
     return {"true": True, "false": False, "": None, "~": None}.get(text.lower(), text)
 
 
-def _is_open(node: Any) -> bool:
-    return isinstance(node, ScalarNode) and not node.style and node.value.count("(") > node.value.count(")")
-
-
-def _joined(first: ScalarNode, second: ScalarNode) -> ScalarNode:
-    gap = " " if second.start_mark.index > first.end_mark.index + 1 else ""
-    return ScalarNode(first.tag, f"{first.value},{gap}{second.value}", first.start_mark, second.end_mark)
-
-
-def _rejoin_items(items: list[Any]) -> list[Any]:
-    """Undo YAML's split of `[ate(a, b)]` at its comma."""
-    result: list[Any] = []
-    for item in items:
-        if result and _is_open(result[-1]) and isinstance(item, ScalarNode):
-            item = _joined(result.pop(), item)
-        result.append(item)
-    return result
-
-
-def _rejoin_pairs(pairs: list[Any]) -> list[Any]:
-    """Undo the same split in `{effect: ate(a, b)}`, where the tail became a key with no value."""
-    result: list[Any] = []
-    for key, value in pairs:
-        if result and _is_open(result[-1][1]) and isinstance(key, ScalarNode) and value.value == "":
-            result[-1] = (result[-1][0], _joined(result[-1][1], key))
-        else:
-            result.append((key, value))
-    return result
+def mentions(value: Any, name: str) -> int:
+    """How many keys and values hold a name as a whole word."""
+    if isinstance(value, dict):
+        return mentions([*value, *value.values()], name)
+    if isinstance(value, list):
+        return sum(mentions(item, name) for item in value)
+    return isinstance(value, str) and bool(re.search(rf"\b{re.escape(name)}\b", value))
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -199,6 +168,8 @@ def plain(value: Any, depth: int = 0) -> Any:
         return {str(key): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, range):
+        enforce("entries in a range", (value.stop - value.start) // value.step)
     if isinstance(value, list | tuple | range | Iterator):
         return [plain(item, depth + 1) for item in value]
     return value

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
-from simstudy_tmle.errors import InputError, Problems, unknown
+from simstudy_tmle.errors import AlreadyReported, InputError, Place, Problems, unknown
 from simstudy_tmle.language.calls import bind
 from simstudy_tmle.language.nodes import Call, Name, Node, Number, draws
 from simstudy_tmle.language.parser import parse
-from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.language.resolve import Scope, is_range
 from simstudy_tmle.study.document import Document
 from simstudy_tmle.study.model import CONTINUOUS, Estimand, Layout, Mean, Regime, Step
-from simstudy_tmle.study.roles import first_index
+from simstudy_tmle.study.roles import first_index, first_number
 from simstudy_tmle.study.schema import Question
+
+Entry = TypeVar("Entry")
 
 KINDS = ("mean", "ate", "att", "rr", "or", "variance", "quantile")
 PREDEFINED = {"treated": 1.0, "control": 0.0}
@@ -22,11 +25,16 @@ PREDEFINED = {"treated": 1.0, "control": 0.0}
 def scope_at(step: Step, known: Collection[str], layout: Layout, scope: Scope) -> Scope:
     """The scope of a rule or a model that may use the columns `known`, and what is derived from them."""
     given = set(known)
-    columns = {name: None for name in layout.columns if layout.inputs[name] <= given}
+    columns = dict.fromkeys(name for name in layout.columns if layout.inputs[name] <= given)
     when = f" at time {step.time}" if len(layout.steps) > 1 else ""
-    future = {name: f"is not yet known{when}: it is, or is computed from, the future" for name in layout.columns}
+    future = dict.fromkeys(layout.columns, f"is not yet known{when}: it is, or is computed from, the future")
     scope = replace(scope, columns=columns, refused={**scope.refused, **future})
-    return scope if "t" in layout.columns else scope.at("t", step.time)
+    if "t" in scope.refused or "t" in scope.constants:  # a name is first the user's
+        return scope
+    if len(layout.steps) > 1 and (first := first_number([each.treatment or "" for each in layout.steps]) or 0) > 1:
+        why = f"counts times from 1, but the treatments are numbered from {first}; number them from 0 or 1"
+        return replace(scope, refused={**scope.refused, "t": why})
+    return scope.at("t", step.time)
 
 
 def constant_regime(layout: Layout, value: float, name: str = "") -> Regime:
@@ -42,11 +50,45 @@ def read_estimands(
         with problems.at(place := document.place("regimes", name)):
             regimes[name] = Regime(_rules(name, texts, layout, scope), name, place)
     estimands = []
-    for index, (label, text) in enumerate(spec.estimands.items()):
-        listed = not isinstance(document.data.get("estimands"), dict)
-        with problems.at(place := document.place("estimands", index if listed else label)):
-            estimands.append(replace(_Reader(layout, scope, regimes).estimand(parse(text)), label=label, place=place))
+    for label, text, place in written_estimands(spec, document):
+        with problems.at(place):
+            check_names(node := parse(text), regimes, scope, document)
+            estimands.append(replace(_Reader(layout, scope, regimes).estimand(node), label=label, place=place))
     return estimands
+
+
+def written_estimands(spec: Question, document: Document) -> Iterator[tuple[str, str, Place]]:
+    """The label, text and place of each estimand."""
+    if "estimands" not in spec.model_fields_set and document.lost("estimands"):
+        return
+    listed = not isinstance(document.data.get("estimands"), dict)
+    for index, (label, text) in enumerate(spec.estimands.items()):
+        yield label, text, document.place("estimands", index if listed else label)
+
+
+def check_names(node: Node, regimes: Collection[str], scope: Scope, document: Document) -> None:
+    """Check an estimand's kind and the regimes that it names, which needs no layout."""
+    call = _as_call(node)
+    if (kind := call.function.lower()) not in KINDS:
+        hint = "; write quantile(x, 0.5)" if kind == "median" else ""
+        raise InputError(unknown("estimand", call.function, KINDS) + hint)
+    if kind not in ("mean", "ate", "rr", "or"):
+        return
+    variables = [*scope.columns, *scope.refused] if kind == "mean" else []
+    known = [*PREDEFINED, *regimes, *variables]
+    for name in (arg.name for arg in call.args[: len(call.args) - len(call.keywords)] if isinstance(arg, Name)):
+        if name not in known and name.lower() not in PREDEFINED:
+            if document.lost("regimes", name) or scope.is_broken(name):
+                raise AlreadyReported
+            raise InputError(unknown("regime or variable" if variables else "regime", name, known))
+
+
+def _as_call(node: Node) -> Call:
+    if isinstance(node, Name):
+        return Call(node.name, ())
+    if not isinstance(node, Call) or not node.function.isidentifier():
+        raise InputError("an estimand is written like ate, mean(always) or rr(always, never)")
+    return node
 
 
 def _rules(name: str, texts: list[str], layout: Layout, scope: Scope) -> tuple[Node | None, ...]:
@@ -63,7 +105,7 @@ def _rules(name: str, texts: list[str], layout: Layout, scope: Scope) -> tuple[N
     return tuple(rules.get(step.treatment) for step in layout.steps)
 
 
-def per_time(entries: list, steps: list[Step], layout: Layout) -> list:
+def per_time(entries: list[Entry], steps: list[Step], layout: Layout) -> list[Entry]:
     """One entry for each of `steps`, from one for all, one for each, or one for every time."""
     if len(entries) == len(layout.steps):
         return [entry for entry, step in zip(entries, layout.steps, strict=True) if step in steps]
@@ -89,13 +131,7 @@ class _Reader:
         self.has_treatment = any(step.treatment for step in layout.steps)
 
     def estimand(self, node: Node) -> Estimand:
-        if isinstance(node, Name):
-            node = Call(node.name, ())
-        if not isinstance(node, Call) or not node.function.isidentifier():
-            raise InputError("an estimand is written like ate, mean(always) or rr(always, never)")
-        if (kind := node.function.lower()) not in KINDS:
-            hint = "; write quantile(x, 0.5)" if kind == "median" else ""
-            raise InputError(unknown("estimand", node.function, KINDS) + hint)
+        kind = (node := _as_call(node)).function.lower()
         node, time = self._without_time(node)
         if kind == "quantile":
             variable, probability = bind(node, ("x", "q"))
@@ -125,8 +161,11 @@ class _Reader:
         return horizons[time]
 
     def _mean(self, argument: Node, time: int | None) -> Estimand:
-        [name, *_] = self.scope.column_names(argument) or [""]
-        if name in self.regimes and self.has_treatment:
+        if is_range(argument):
+            raise InputError("mean() takes one regime or one variable, not a range")
+        [name] = self.scope.column_names(argument)
+        is_predefined = name.lower() in PREDEFINED and name not in self.layout.columns
+        if (name in self.regimes or is_predefined) and self.has_treatment:
             if name in self.layout.columns and name not in (step.treatment for step in self.layout.steps):
                 raise InputError(f"'{name}' is both a regime and a variable; rename one of them")
             return Estimand("mean", (Mean(self._regime(argument), self._horizon(time)),))
@@ -134,8 +173,8 @@ class _Reader:
         if name in outcomes and not self.has_treatment:
             horizon = outcomes.index(name) + 1 if time is None else self._horizon(time)
             return Estimand("mean", (Mean(constant_regime(self.layout, 0.0, name), horizon),))
-        if name not in self.layout.columns and name not in self.scope.refused and self.has_treatment:
-            raise InputError(unknown("regime or variable", name, [*self.regimes, *self.layout.columns]))
+        if is_predefined:
+            raise InputError(f"the regime '{name}' sets the treatment, but roles names no treatment")
         return Estimand("mean", variable=self._variable(argument, time))
 
     def _contrast(self, kind: str, node: Call, time: int | None) -> Estimand:
@@ -159,7 +198,7 @@ class _Reader:
         return self.regimes[name]
 
     def _variable(self, node: Node, time: int | None) -> str:
-        resolved = replace(self.scope, columns=self.layout.columns).resolve(node)
+        resolved = self.scope.resolve(node)
         if not isinstance(resolved, Name) or time is not None:
             raise InputError("name one variable here; define it under dgp.variables if it is an expression")
         stops = {*self.layout.censoring, *self.layout.events}

@@ -47,7 +47,7 @@ def read_question(frame: Any, keys: Mapping[str, Any]) -> DataQuestion:
     fold_columns = tuple(each.folds for each in settings if "folds" in each.model_fields_set and each.folds in frame)
     scope = Scope({"n": len(frame)}, distributions=distributions())
     roles = Roles.read(spec.roles, replace(scope, columns=list(frame)), document, problems)
-    roles.check([name for name in frame if name not in fold_columns], (), problems)
+    roles.check([name for name in frame if name not in fold_columns], scope, problems)
     problems.raise_any()
     layout = roles.layout([name for name in frame if name not in (*fold_columns, *roles["hidden"])], ())
     columns = _blanked({name: _numbers(frame[name]) for name in layout.columns}, layout)
@@ -55,7 +55,7 @@ def read_question(frame: Any, keys: Mapping[str, Any]) -> DataQuestion:
         _check_column(name, frame, columns, layout)
     layout = roles.with_kinds(layout, columns, {}, problems)
     problems.raise_any()
-    scope = replace(scope, refused=dict.fromkeys(roles["hidden"], "is hidden"))
+    scope = replace(scope, columns=layout.columns, refused=dict.fromkeys(roles["hidden"], "is hidden"))
     estimands = read_estimands(spec, layout, scope, document, problems)
     analyses = AnalysisReader(document, layout, scope, estimands, problems, fold_columns).read(spec)
     for model in (model for analysis in analyses for model in analysis.models if model.learner == "oracle"):

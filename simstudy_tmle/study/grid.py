@@ -22,8 +22,9 @@ def read_grid(spec: StudySpec, document: Document, problems: Problems) -> list[P
     points: list[Point] = []
     for index, grid in enumerate(spec.grid):
         path = ("grid", index) if isinstance(document.data.get("grid"), list) else ("grid",)
-        axes: dict[str, list[tuple[Any, Place]]] = {"n": [(1000, Place())]}  # stands in for a wrong n
-        if "n" not in grid:
+        axes: dict[str, list[tuple[Any, Place]]] = {"n": [(1000, document.place(*path))]}  # stands in for a wrong n
+        miswritten = document.lost(*path, "n") or ("N" in grid and "N" not in spec.dgp.parameters)
+        if "n" not in grid and not miswritten:
             problems.add(document.place(*path), "the key 'n' is required in every grid")
         for key, values in grid.items():
             with problems.at(place := document.place(*path, key)):
@@ -47,7 +48,9 @@ def _check_key(key: str, spec: StudySpec) -> None:
 
 def _value(key: str, value: Any, spec: StudySpec) -> Any:
     if key == "variant":
-        if str(value) not in ("base", *spec.dgp.variants):
+        if str(value).lower() == "base" and str(value) not in spec.dgp.variants:
+            return "base"
+        if str(value) not in spec.dgp.variants:
             raise InputError(unknown("variant", str(value), ["base", *spec.dgp.variants]))
         return str(value)
     if key != "n":

@@ -8,6 +8,7 @@ from typing import Any
 
 from simstudy_tmle.errors import Place, Problems
 from simstudy_tmle.study.document import Document, KeyPath
+from simstudy_tmle.study.learner_params import learner_names
 from simstudy_tmle.study.schema import ModelSpec, Settings
 
 MODEL_KEYS = ("outcome", "propensity", "censoring", "reduced_outcome", "reduced_propensity", "reduced_residual")
@@ -25,31 +26,37 @@ ModelLayer = dict[str, Written]
 Layer = dict[str, Written]
 
 
-def read_layer(settings: Settings, path: KeyPath, document: Document, learners: Collection[str]) -> Layer:
+def read_layer(settings: Settings, path: KeyPath, document: Document, columns: Collection[str]) -> Layer:
+    """`columns` are read as formulas, even where they are spelt like a learner."""
     layer = {}
     for key in sorted(settings.model_fields_set):
         value = getattr(settings, key)
         if key in MODEL_KEYS:
             listed = ((*path, key, 0) in document.lines) or len(value) > 1
             paths = [(*path, key, index) if listed else (*path, key) for index in range(len(value))]
-            value = [_model(model, at, document, learners) for model, at in zip(value, paths, strict=True)]
+            value = [_model(model, at, document, columns) for model, at in zip(value, paths, strict=True)]
         layer[key] = Written(value, document.place(*path, key))
     return layer
 
 
-def _model(spec: ModelSpec, path: KeyPath, document: Document, learners: Collection[str]) -> ModelLayer:
+def _model(spec: ModelSpec, path: KeyPath, document: Document, columns: Collection[str]) -> ModelLayer:
     if "written" in spec.model_fields_set:
         value = repr(spec.written) if isinstance(spec.written, int | float) else spec.written
-        named = not isinstance(value, str) or value.lower() in learners or value.startswith("sklearn.")
+        named = not isinstance(value, str) or (value not in columns and _names_learner(value))
         return {"learner" if named else "formula": Written(value, document.place(*path))}
-    layer = {key: Written(getattr(spec, key), document.place(*path, key)) for key in spec.model_fields_set - {"params"}}
+    keys = sorted(spec.model_fields_set - {"params"})
+    layer = {key: Written(getattr(spec, key), document.place(*path, key)) for key in keys}
     layer |= {
         f"params.{name}": Written(value, document.place(*path, "params", name)) for name, value in spec.params.items()
     }
     if "library" in layer:
-        members = [_model(model, (*path, "library", i), document, learners) for i, model in enumerate(spec.library)]
+        members = [_model(model, (*path, "library", i), document, columns) for i, model in enumerate(spec.library)]
         layer["library"] = Written(members, layer["library"].place)
     return layer
+
+
+def _names_learner(text: str) -> bool:
+    return text.lower() in learner_names() or text.startswith("sklearn.")
 
 
 def merge(earlier: Layer, later: Layer) -> Layer:

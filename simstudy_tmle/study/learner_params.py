@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
+from simstudy_tmle import plugins
 from simstudy_tmle.errors import InputError, shorten, unknown
 from simstudy_tmle.study.schema import Flag, Lower, Section
 
@@ -87,6 +88,10 @@ BUILT_IN: dict[str, type[Section]] = {
 }
 
 
+def learner_names() -> list[str]:
+    return [*BUILT_IN, *plugins.registered("learner", [*BUILT_IN, "oracle", "known"])]
+
+
 def checked_params(learner: str, params: dict[str, Any]) -> dict[str, Any]:
     """The learner's parameters, with defaults."""
     kind = BUILT_IN[learner]
@@ -122,9 +127,10 @@ def sklearn_estimator(learner: Any, params: dict[str, Any]) -> Any:
         estimator = kind(**params) if kind else clone(learner).set_params(**params)
         if hasattr(estimator, "_parameter_constraints"):
             estimator._validate_params()
-    except (TypeError, ValueError) as error:
-        raise InputError(str(error)) from None
-    if not (is_regressor(estimator) or is_classifier(estimator)):
+        predicts = is_regressor(estimator) or is_classifier(estimator)
+    except (TypeError, ValueError, AttributeError, IndexError) as error:  # a wrapper looks inside its parameters
+        raise InputError(shorten(f"for {learner}: {error}", 400)) from None
+    if not predicts:
         raise InputError(f"{type(estimator).__name__} is neither a regressor nor a classifier")
     if is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
         raise InputError(f"{type(estimator).__name__} gives no probabilities with these parameters")

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from simstudy_tmle.errors import InputError, Place, Problems, located, nearest
+from simstudy_tmle.errors import InputError, Place, Problem, Problems, StudyError, located, nearest
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.limits import enforce
@@ -18,6 +18,7 @@ from simstudy_tmle.study.document import Document, plain, read_yaml
 from simstudy_tmle.study.examples import shipped
 from simstudy_tmle.study.grid import read_grid
 from simstudy_tmle.study.model import Cell, Study
+from simstudy_tmle.study.overrides import apply_overrides
 from simstudy_tmle.study.schema import StudySpec
 from simstudy_tmle.study.validation import validate
 
@@ -32,14 +33,16 @@ def load(study: StudyLike, overrides: Mapping[str, Any] | None = None) -> Study:
     if isinstance(study, Study):
         return _build(Document(plain(study.data)), study.name, overrides, Problems()) if overrides else study
     if isinstance(study, Mapping):
-        return _build(Document(plain(study)), "study", overrides, Problems())
+        with located(Place()):
+            return _build(Document(plain(study)), "study", overrides, Problems())
     path = _find(study)
     with located(Place(str(path))):
         enforce("bytes in a study file", path.stat().st_size)
         try:
             text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError("the file is not UTF-8 text; save it as UTF-8") from None
+        except UnicodeDecodeError as error:
+            place = Place(str(path), error.object.count(b"\n", 0, error.start) + 1)
+            raise StudyError(Problem(place, "the file is not UTF-8 text; save it as UTF-8")) from None
     return load_text(text, path.stem, overrides, str(path))
 
 
@@ -56,7 +59,7 @@ def parse_overrides(settings: Sequence[str]) -> dict[str, Any]:
         if not equals or not key.strip():
             raise InputError(f"--set takes KEY=VALUE, such as grid.n=[100,200], not '{setting}'")
         problems = Problems()
-        overrides[key.strip()] = read_yaml(value, f"--set {key}", problems).data
+        overrides[key.strip()] = read_yaml(value, f"--set {key}", problems, tuple(key.strip().split("."))).data
         problems.raise_any()
     return overrides
 
@@ -88,8 +91,8 @@ def _build(document: Document, name: str, overrides: Mapping[str, Any] | None, p
     if not isinstance(document.data, dict):
         problems.add(document.place(), "a study is a mapping with the keys dgp, grid and replicates")
         problems.raise_any()
-    for key, value in (overrides or {}).items():
-        document.override(key, value)
+    if overrides:
+        apply_overrides(document, overrides, problems)
     spec = validate(StudySpec, document, problems)
     seed = whole_number(spec.seed, "seed", 0, document, problems)
     replicates = whole_number(spec.replicates, "replicates", 1, document, problems)

@@ -97,9 +97,8 @@ def notices(analysis: Analysis, layout: Layout) -> Iterator[str]:
         yield f"{who}: gcomp has no valid standard error without GLMs, so no coverage either; se: bootstrap gives one"
     if analysis.method == "gcomp" and analysis.se == "influence":
         yield f"{who}: the influence-function standard error is not valid for gcomp"
-    if not analysis.per_arm and any(
-        map(_omits_treatment, analysis.outcome, layout.steps, [layout] * len(layout.steps))
-    ):
+    outcomes = zip(analysis.outcome, layout.steps, strict=False)
+    if not analysis.per_arm and any(_omits_treatment(model, step, layout) for model, step in outcomes):
         yield f"scenario '{analysis.scenario}': the pooled outcome model leaves out the treatment"
     if any(map(_is_trees, analysis.reduced_models)):
         yield (

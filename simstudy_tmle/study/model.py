@@ -244,7 +244,7 @@ class Decomposition:
 
 @dataclass(frozen=True)
 class Cell:
-    """One point of the grid. `keys` holds its value of every grid key; `empirical_influence` is where it was asked for."""
+    """One grid point. `keys` holds its value of every grid key; `empirical_influence` is where it was asked for."""
 
     keys: dict[str, Any]
     n: int

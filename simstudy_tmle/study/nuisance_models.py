@@ -7,17 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simstudy_tmle import plugins
-from simstudy_tmle.errors import InputError, Place, located, shorten, unknown
+from simstudy_tmle.errors import InputError, Place, located, nearest, shorten, unknown
 from simstudy_tmle.language.formula import Factor, Formula, compile_formula, split_sides
+from simstudy_tmle.language.nodes import Name
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.study import learner_params
 from simstudy_tmle.study.layers import ModelLayer, Written
 from simstudy_tmle.study.model import Model
 
-
-def learner_names() -> list[str]:
-    return [*learner_params.BUILT_IN, *plugins.registered("learner", [*learner_params.BUILT_IN, "oracle", "known"])]
+_SIGNED = "signed response; use a regression for reduced_outcome, and for gr2 set reduced_residual"
 
 
 def param_value(value: Any, scope: Scope) -> Any:
@@ -35,16 +34,19 @@ def param_value(value: Any, scope: Scope) -> Any:
 
 @dataclass(frozen=True)
 class Slot:
-    """Where a model goes. `left_sides` are the names that a formula may have before `~`; empty means any."""
+    """Where a model goes. `left_sides` are the names that a formula may have before `~`; empty means any.
+
+    `probability` says whether the response lies in [0, 1] by nature, and is None while that is unknown.
+    """
 
     scope: Scope
     default: Sequence[Factor]
     response: str
-    probability: bool
+    probability: bool | None
     left_sides: Collection[str] = ()
     can_be_fixed: bool = True
 
-    def model(self, layer: ModelLayer, place: Place = Place()) -> Model:  # noqa: B008  (frozen)
+    def model(self, layer: ModelLayer, place: Place) -> Model:
         place = next((layer[key].place for key in ("formula", "known", "learner") if key in layer), place)
         with located(place):
             model = replace(self._model(layer), place=place)
@@ -58,6 +60,8 @@ class Slot:
                 raise InputError("a known model takes no other keys")
             return Model("known", known=self.scope.resolve(parse(layer["known"].value)))
         learner = layer["learner"].value if "learner" in layer else "glm"
+        if learner is None:
+            raise InputError("the learner cannot be empty")
         if "formula" in layer and layer["formula"].value.strip().lower() == "oracle":
             learner = "oracle"
         if isinstance(learner, str) and learner.lower() == "oracle":
@@ -74,21 +78,17 @@ class Slot:
         if "library" in layer:
             raise InputError("only super_learner takes a library")
         formula = self._formula(features)
-        with located(
-            next((written.place for key, written in layer.items() if key.startswith("params.")), self._at(layer))
-        ):
-            if name in learner_params.BUILT_IN:
-                return self._built_in(name, formula, params)
+        if name in learner_params.BUILT_IN:
+            for key in params:
+                with located(layer[f"params.{key}"].place):
+                    learner_params.checked_params(name, {key: params[key]})
+            return self._built_in(name, formula, params)
         if plugin := plugins.registered("learner").get(name):
             return Model("plugin", formula, params, plugin=plugins.pinned(plugin))
         if name.startswith("sklearn.") or hasattr(learner, "get_params"):
             return self._sklearn(learner, formula, params)
         hint = "; a dotted name must start with sklearn." if "." in name else ""
-        raise InputError(unknown("learner", str(learner), [*learner_names(), "oracle"]) + hint)
-
-    @staticmethod
-    def _at(layer: ModelLayer) -> Place:
-        return next((written.place for written in layer.values()), Place())
+        raise InputError(unknown("learner", str(learner), [*learner_params.learner_names(), "oracle"]) + hint)
 
     def _formula(self, written: Written | None) -> Formula:
         if written is None:
@@ -98,14 +98,23 @@ class Slot:
             if left and self.left_sides and not set(self.scope.column_names(left)) <= set(self.left_sides):
                 typed = shorten(written.value.partition("~")[0].strip())
                 raise InputError(f"this model's left side is '{next(iter(self.left_sides))}', not '{typed}'")
+            if left is None and isinstance(right, Name):
+                self._refuse_misspelt_learner(right.name)
             return compile_formula(right, self.scope, self.default)
+
+    def _refuse_misspelt_learner(self, name: str) -> None:
+        """A lone word may be a formula or a learner, so the nearest name is sought among both."""
+        variables = [*self.scope.columns, *self.scope.refused, *self.scope.constants]
+        learners = [*learner_params.learner_names(), "oracle"]
+        if name not in variables and name.lower() not in learners and nearest(name, variables + learners) in learners:
+            raise InputError(unknown("variable or learner", name, variables + learners))
 
     def _built_in(self, name: str, formula: Formula, params: dict[str, Any]) -> Model:
         params = learner_params.checked_params(name, params)
         if name == "glm":
-            params = learner_params.glm_params(params, self.probability)
+            params = learner_params.glm_params(params, bool(self.probability))
             if self.response == "signed" and params["family"] != "gaussian":
-                raise InputError(f"the {params['family']} family cannot fit a signed response; {self._signed_hint()}")
+                raise InputError(f"the {params['family']} family cannot fit a {_SIGNED}")
             if self.response != "outcome" and not self.probability and params["family"] == "binomial":
                 raise InputError(f"the binomial family cannot fit a continuous {self.response}")
         return Model(name, formula, params)
@@ -115,18 +124,10 @@ class Slot:
         from sklearn.base import is_classifier
 
         template = learner_params.sklearn_estimator(learner, params)
-        if is_classifier(template) and not self.probability:
-            response = (
-                f"signed response; {self._signed_hint()}"
-                if self.response == "signed"
-                else f"continuous {self.response}"
-            )
+        if is_classifier(template) and self.probability is False:
+            response = _SIGNED if self.response == "signed" else f"continuous {self.response}"
             raise InputError(f"{type(template).__name__} is a classifier, which cannot fit a {response}")
         return Model("sklearn", formula, template=template, template_digest=joblib.hash(template))
-
-    @staticmethod
-    def _signed_hint() -> str:
-        return "use a regression for reduced_outcome, and for gr2 set reduced_residual"
 
     def _super_learner(self, layer: ModelLayer, params: dict[str, Any], features: Written | None) -> Model:
         if not layer.get("library", Written([], Place())).value:

@@ -29,10 +29,8 @@ def build_process(variables: list[Variable], roles: Roles, problems: Problems) -
         if variable.name not in with_role and not draws(variable.tree) and not names(variable.tree) & hidden
     ]
     layout = roles.layout([variable.name for variable in observed], derived)
-    if not problems.count:
-        values = simulate(variables, from_uniforms(pilot_uniforms), (PILOT_ROWS,), layout.censoring, layout.events)
-        layout = roles.with_kinds(layout, values, _declared_levels(variables), problems)
-    return Process(tuple(variables), layout)
+    values = simulate(variables, from_uniforms(pilot_uniforms), (PILOT_ROWS,), layout.censoring, layout.events)
+    return Process(tuple(variables), roles.with_kinds(layout, values, _declared_levels(variables), problems))
 
 
 def pilot_uniforms(key: str) -> Any:

@@ -34,8 +34,12 @@ class Roles:
         for role in (role for role in schema.Roles.model_fields if role in spec.model_fields_set):
             columns[role] = []
             for index, text in enumerate(getattr(spec, role)):
+                before = problems.count
                 with problems.at(document.place("roles", role, index)):
                     columns[role] += [text] if text in scope.columns else scope.column_names(parse(text))
+                    enforce("variables", len(columns[role]), final=True)
+                if problems.count > before:
+                    document.dropped.add(("roles", role))
         return cls(columns, document)
 
     def __getitem__(self, role: str) -> list[str]:
@@ -45,17 +49,18 @@ class Roles:
     def observed(self) -> set[str]:
         return {name for role in (*TIMED, "covariates") for name in self[role]}
 
-    def check(self, variables: Collection[str], constants: Collection[str], problems: Problems) -> None:
+    def check(self, variables: Collection[str], scope: Scope, problems: Problems) -> None:
         taken: dict[str, str] = {}
         for role, columns in self.columns.items():
             with problems.at(self.document.place("roles", role)):
                 for name in columns:
-                    if name not in variables and not (role == "hidden" and name in constants):
+                    excused = scope.is_broken(name) or (role == "hidden" and name in scope.starts)
+                    if name not in variables and not excused:
                         raise InputError(unknown("variable", name, variables))
                     if name in taken:
                         raise InputError(f"'{name}' already has the role {taken[name]}")
                     taken[name] = role
-        if not self["outcome"] and (self["treatment"] or self["censoring"]):
+        if not self["outcome"] and (self["treatment"] or self["censoring"]) and not self.document.lost("roles"):
             problems.add(self.document.place("roles"), "the role 'outcome' is required with a treatment or censoring")
 
     def layout(self, columns: Sequence[str], derived: Sequence[Variable]) -> Layout:
@@ -113,16 +118,21 @@ class Roles:
                 problems.add(self.document.place("roles", role), f"'{name}' must be 0 or 1, {meaning}")
         steps = list(layout.steps)
         for index, step in enumerate(steps):
-            if name := step.treatment:
+            if treatment := step.treatment:
                 with problems.at(self.document.place("roles", "treatment")):
-                    steps[index] = replace(step, levels=_treatment_levels(name, values[name], levels))
+                    steps[index] = replace(step, levels=_treatment_levels(treatment, values[treatment], levels))
         return replace(layout, steps=tuple(steps), binary_outcome=all(map(binary, self["outcome"])))
+
+
+def first_number(columns: Sequence[str]) -> int | None:
+    """Where the numbering starts, if the columns are numbered one by one."""
+    numbers = [int(match[0]) for name in columns if (match := re.search(r"[0-9]{1,9}$", name))]
+    return numbers[0] if numbers and numbers == [numbers[0] + index for index in range(len(columns))] else None
 
 
 def first_index(columns: Sequence[str]) -> int:
     """0 for columns numbered 0, 1, 2, ..., so that time counts as they do; else 1."""
-    numbers = [match[0] if (match := re.search(r"[0-9]+$", name)) else None for name in columns]
-    return 0 if numbers and numbers == [str(index) for index in range(len(columns))] else 1
+    return 0 if first_number(columns) == 0 else 1
 
 
 def _seen(values: Array) -> Array:

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+# Keys that hold a bare value, and that a file cannot write.
+INTERNAL = ("written", "enabled")
+
 
 def _text(value: Any) -> Any:
-    if isinstance(value, bool):
-        return str(int(value))
-    return repr(value) if isinstance(value, int | float) else value
+    """True and false are no numbers here: `folds: true` would mean no cross-fitting."""
+    return repr(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def _rule(value: Any) -> Any:
+    return _text(int(value) if isinstance(value, bool) else value)
+
+
+def _or_empty(value: Any) -> Any:
+    """A section whose entries are all commented out."""
+    return {} if value is None else value
 
 
 def _listed(value: Any) -> Any:
@@ -26,12 +38,18 @@ def _yes_or_no(value: Any) -> Any:
 
 
 def _as_mapping(key: str, kind: Any) -> BeforeValidator:
-    """Accept a bare value for a mapping with one key, and nothing for an empty one."""
+    """Accept a bare value for a mapping with one key."""
 
     def convert(value: Any) -> Any:
-        return value if isinstance(value, dict | list) else {} if value is None else {key: value}
+        if isinstance(value, dict) and key in INTERNAL and key in value:
+            raise ValueError(f"unknown key '{key}'")
+        return value if isinstance(value, dict | list | None) else {key: value}
 
     return BeforeValidator(convert, json_schema_input_type=kind)
+
+
+def _optional(kind: Any) -> BeforeValidator:
+    return BeforeValidator(_or_empty, json_schema_input_type=kind | None)
 
 
 def _one_or_more(kind: Any) -> BeforeValidator:
@@ -40,7 +58,10 @@ def _one_or_more(kind: Any) -> BeforeValidator:
 
 Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float)]
 Texts = Annotated[list[Text], _one_or_more(Text)]
-Flag = Annotated[bool, BeforeValidator(_yes_or_no)]
+Rule = Annotated[str, BeforeValidator(_rule, json_schema_input_type=str | float | bool)]
+Rules = Annotated[list[Rule], _one_or_more(Rule)]
+Entries = Annotated[dict[str, Any], _optional(dict[str, Any])]
+Flag = Annotated[bool, BeforeValidator(_yes_or_no, json_schema_input_type=bool | Literal["yes", "no"])]
 Lower = BeforeValidator(_lower)
 
 
@@ -51,14 +72,16 @@ class Section(BaseModel):
 class ModelSpec(Section):
     """A learner with its features, or a known function."""
 
-    written: Any = Field(None, json_schema_extra={"readOnly": True})
+    written: Any = Field(default=None, json_schema_extra={"readOnly": True})
     learner: Any = Field(
-        None, description="glm, lasso, ridge, gam, kernel, forest, boosting, super_learner or sklearn.*"
+        default=None, description="glm, lasso, ridge, gam, kernel, forest, boosting, super_learner or sklearn.*"
     )
-    features: Text = Field("", description="A formula; by default the main terms of the past")
-    params: dict[str, Any] = Field({}, description="Text that starts with = is an expression")
-    library: list[Annotated[ModelSpec, _as_mapping("written", Any)]] = Field([], description="For super_learner")
-    known: Text = Field("", description="A fixed expression")
+    features: Text = Field(default="", description="A formula; by default the main terms of the past")
+    params: Entries = Field(default={}, description="Text that starts with = is an expression")
+    library: list[Annotated[ModelSpec, _as_mapping("written", Any)]] = Field(
+        default=[], description="For super_learner"
+    )
+    known: Text = Field(default="", description="A fixed expression")
 
     @model_validator(mode="before")
     @classmethod
@@ -70,54 +93,58 @@ class ModelSpec(Section):
 
 
 OneModel = Annotated[ModelSpec, _as_mapping("written", ModelSpec | str | float)]
-Models = Annotated[list[OneModel], _one_or_more(OneModel)]
+Models = Annotated[list[OneModel], Field(min_length=1), _one_or_more(OneModel)]
 
 
 class Settings(Section):
     """How a data set is analysed. A number may be an expression of n and the parameters."""
 
-    outcome: Models = Field([], description="The outcome model, or one for each time")
-    propensity: Models = Field([], description="The treatment model, or one for each time")
-    censoring: Models = Field([], description="The censoring model, or one for each time")
+    outcome: Models = Field(default=[], description="The outcome model, or one for each time")
+    propensity: Models = Field(default=[], description="The treatment model, or one for each time")
+    censoring: Models = Field(default=[], description="The censoring model, or one for each time")
     outcome_fit: Annotated[Literal["pooled", "per_arm"], Lower] = "pooled"
-    folds: Text = Field("1", description="K-fold cross-fitting; 1 means none")
-    repeats: Text = Field("1", description="Repeated splits, combined by the median")
-    clip: Texts = Field(["0.01"], description="Lower bound on each probability in a weight, or a pair for P(A = 1)")
-    floor: Text = Field("0", description="Lower bound on the running product of those probabilities")
-    level: Text = Field("0.95", description="Confidence level")
+    folds: Text = Field(default="1", description="K-fold cross-fitting; 1 means none")
+    repeats: Text = Field(default="1", description="Repeated splits, combined by the median")
+    clip: Texts = Field(
+        default=["0.01"], description="Lower bound on each probability in a weight, or a pair for P(A = 1)"
+    )
+    floor: Text = Field(default="0", description="Lower bound on the running product of those probabilities")
+    level: Text = Field(default="0.95", description="Confidence level")
     se: Annotated[Literal["auto", "influence", "sandwich", "bootstrap", "jackknife"], Lower] = "auto"
-    resamples: Text = Field("200", description="Bootstrap resamples")
-    normalize: Flag = Field(False, description="Hájek weights for ipw and aipw")
+    resamples: Text = Field(default="200", description="Bootstrap resamples")
+    normalize: Flag = Field(default=False, description="Hájek weights for ipw and aipw")
     fluctuation: Annotated[Literal["weight", "covariate", "linear"], Lower] = "weight"
-    outcome_range: Texts = Field(["auto"], description="auto, sample or [low, high]")
-    outcome_bound: Text = Field("0.0005", description="TMLE keeps scaled predictions in [bound, 1 - bound]")
+    outcome_range: Texts = Field(default=["auto"], description="auto, sample or [low, high]")
+    outcome_bound: Text = Field(default="0.0005", description="TMLE keeps scaled predictions in [bound, 1 - bound]")
     reduction: Annotated[Literal["univariate", "bivariate"], Lower] = "univariate"
-    reduced_outcome: Models = Field([], description="drtmle's model of the outcome residual in gn")
-    reduced_propensity: Models = Field([], description="drtmle's models of the treatment in Qn")
-    reduced_residual: Models = Field([], description="Overrides reduced_propensity for the signed gr2")
-    max_iter: Text = Field("20", description="The most rounds of drtmle")
-    tol: Text = Field("", description="drtmle stops when every score's mean is within this")
-    params: dict[str, Any] = Field({}, description="Arguments of a plugin estimator")
+    reduced_outcome: Models = Field(default=[], description="drtmle's model of the outcome residual in gn")
+    reduced_propensity: Models = Field(default=[], description="drtmle's models of the treatment in Qn")
+    reduced_residual: Models = Field(default=[], description="Overrides reduced_propensity for the signed gr2")
+    max_iter: Text = Field(default="20", description="The most rounds of drtmle")
+    tol: Text = Field(default="", description="drtmle stops when every score's mean is within this")
+    params: Entries = Field(default={}, description="Arguments of a plugin estimator")
 
 
 class EstimatorSpec(Settings):
-    method: Text = Field("", description="naive, gcomp, ipw, aipw, tmle, drtmle, plugin or a plugin's name")
+    method: Text = Field(default="", description="naive, gcomp, ipw, aipw, tmle, drtmle, plugin or a plugin's name")
 
 
 class Dgp(Section):
     """The data-generating process."""
 
-    parameters: dict[str, Any] = Field({}, description="Numbers, lists, matrices or expressions")
+    parameters: Entries = Field(default={}, description="Numbers, lists, matrices or expressions")
     variables: dict[str, Any] = Field(min_length=1, description="Expressions in time order, and 'for' blocks")
-    variants: dict[str, dict[str, Any]] = Field({}, description="Named replacements of some variables")
+    variants: Annotated[dict[str, Entries], _optional(dict[str, Entries])] = Field(
+        default={}, description="Named replacements of some variables"
+    )
 
 
 class Roles(Section):
     treatment: Texts = []
     outcome: Texts = []
     censoring: Texts = []
-    covariates: Texts = Field([], description="What default models and '.' may use")
-    hidden: Texts = Field([], description="Variables withheld from estimators")
+    covariates: Texts = Field(default=[], description="What default models and '.' may use")
+    hidden: Texts = Field(default=[], description="Variables withheld from estimators")
 
 
 class DecompositionSpec(Section):
@@ -133,7 +160,7 @@ def _by_label(value: Any) -> Any:
     entries = [_text(entry) for entry in _listed(value)]
     if not all(isinstance(entry, str) for entry in entries):
         raise ValueError("write a list of names, or a mapping from label to entry")
-    if repeated := [entry for entry in entries if entries.count(entry) > 1]:
+    if repeated := [entry for entry, count in Counter(entries).items() if count > 1]:
         raise ValueError(f"'{repeated[0]}' is listed twice")
     return {entry: entry for entry in entries}
 
@@ -142,8 +169,8 @@ def _by_method(value: Any) -> Any:
     return _by_label(value if isinstance(value, dict) else [_lower(entry) for entry in _listed(value)])
 
 
-Scenario = Annotated[Settings, BeforeValidator(lambda value: {} if value is None else value)]
-Estimator = Annotated[EstimatorSpec, _as_mapping("method", EstimatorSpec | str | None)]
+Scenario = Annotated[Settings, _optional(Settings)]
+Estimator = Annotated[EstimatorSpec, _as_mapping("method", EstimatorSpec | str), _optional(EstimatorSpec | str)]
 Grid = dict[str, Annotated[list[Any], Field(min_length=1), _one_or_more(Any)]]
 
 
@@ -151,16 +178,18 @@ class Question(Section):
     """What is estimated and how: the keys that a study file shares with `estimate`."""
 
     seed: Text = "1"
-    roles: Roles = Field(default_factory=Roles)
-    regimes: dict[str, Texts] = Field({}, description="A constant, a list by time, a rule or a distribution")
+    roles: Annotated[Roles, _optional(Roles)] = Field(default_factory=Roles)
+    regimes: Annotated[dict[str, Rules], _optional(dict[str, Rules])] = Field(
+        default={}, description="A constant, a list by time, a rule or a distribution"
+    )
     estimands: Annotated[
         dict[str, Text], BeforeValidator(_by_label, json_schema_input_type=list[str] | dict[str, str] | str)
-    ] = Field({"ate": "ate"}, min_length=1)
+    ] = Field(default={"ate": "ate"}, min_length=1)
     analysis: Scenario = Field(default_factory=Settings)
-    scenarios: dict[str, Scenario] = {}
+    scenarios: Annotated[dict[str, Scenario], _optional(dict[str, Scenario])] = {}
     estimators: Annotated[
         dict[str, Estimator], BeforeValidator(_by_method, json_schema_input_type=list[str] | dict[str, Estimator] | str)
-    ] = Field({}, min_length=1)
+    ] = Field(default={}, min_length=1)
 
 
 class StudySpec(Question):

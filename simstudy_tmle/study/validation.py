@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from simstudy_tmle.errors import Problems, nearest, shorten, unknown
+from simstudy_tmle.language.hints import DECIMAL_COMMA
 from simstudy_tmle.study import schema
 from simstudy_tmle.study.document import Document, KeyPath
 
 Spec = TypeVar("Spec", bound=BaseModel)
 
-# A bad value in these would make every later message misleading.
-FOUNDATIONS = ("dgp", "roles", "grid")
+# What takes the place of a required key that is missing or wrong, so that the rest can be checked.
+STAND_INS = {"replicates": 1, "grid": {"n": 1000}}
 
 EXPECTED = {
     "dict_type": "a mapping of keys to values",
@@ -30,19 +31,24 @@ EXPECTED = {
 def validate(kind: type[Spec], document: Document, problems: Problems) -> Spec:
     """The validated document, less what `problems` now reports. Raises them if too little is left."""
     data = copy.deepcopy(document.data)
-    for _ in range(5):
+    for _ in range(10):
         try:
-            return kind.model_validate(data)
+            spec = kind.model_validate(data)
         except ValidationError as failure:
             errors = failure.errors()
-        misspelt = {_correction(kind, error["loc"]) for error in errors if error["type"] == "extra_forbidden"}
-        errors = [error for error in errors if not (error["type"] == "missing" and error["loc"][-1] in misspelt)]
-        for error in errors[:200]:
-            problems.add(document.place(*_written_path(data, error["loc"])), _cause(kind, error))
-        if not all([_repair(kind, data, error, document) for error in errors]):  # noqa: C419  (each must run)
-            break
-    problems.raise_any()
-    raise AssertionError("a failed validation has problems")
+        else:
+            if document.lost("dgp"):  # without the process, every name would be unknown
+                break
+            return spec
+        # Unknown keys go first: a required key may be missing only because it is misspelt.
+        errors = [error for error in errors if error["type"] == "extra_forbidden"] or errors
+        found = [(error, _written_path(data, error["loc"])) for error in errors]
+        for error, path in found:
+            if not (error["type"] in ("missing", "too_short") and document.lost(*error["loc"])):
+                problems.add(document.place(*path), _cause(kind, error))
+        for error, path in found:
+            _repair(kind, data, error, path, document)
+    raise problems.error()
 
 
 def _keys(kind: type[BaseModel], location: KeyPath) -> list[str]:
@@ -54,11 +60,19 @@ def _keys(kind: type[BaseModel], location: KeyPath) -> list[str]:
     }
     if len(location) > 1:
         kind = schema.ModelSpec if isinstance(location[-2], int) else sections.get(location[0], schema.Settings)
-    return [key for key in kind.model_fields if key not in ("written", "enabled")]
+    return [key for key in kind.model_fields if key not in schema.INTERNAL]
 
 
 def _correction(kind: type[BaseModel], location: KeyPath) -> str | None:
     return nearest(str(location[-1]), _keys(kind, location))
+
+
+def _homes(location: KeyPath) -> list[str]:
+    """The sections that take a key which was written at the top level."""
+    sections: dict[str, type[BaseModel]] = {"analysis": schema.Settings, "dgp": schema.Dgp, "roles": schema.Roles}
+    if location == ("n",):
+        return ["grid"]
+    return [name for name, home in sections.items() if len(location) == 1 and location[0] in home.model_fields]
 
 
 def _cause(kind: type[BaseModel], error: Any) -> str:
@@ -80,51 +94,68 @@ def _cause(kind: type[BaseModel], error: Any) -> str:
 def _unknown_key(kind: type[BaseModel], location: KeyPath, value: Any) -> str:
     key = str(location[-1])
     if value is None and key.isdigit():
-        return f"stray '{key}'; write decimals with a point, such as 0.5, and thousands without a comma"
+        return f"stray '{key}'; {DECIMAL_COMMA}"
     if value is None and ":" in key:
         return f"'{shorten(key)}' is read as one word; put a space after the colon"
-    homes = {"analysis": schema.Settings, "dgp": schema.Dgp, "roles": schema.Roles}
-    if len(location) == 1 and (found := [name for name, home in homes.items() if key in home.model_fields]):
-        return f"unknown key '{key}' at the top level; it belongs under {' or '.join(found)}"
-    return (
-        "unknown key 'n' at the top level; it belongs under grid"
-        if location == ("n",)
-        else unknown("key", key, _keys(kind, location))
-    )
+    if homes := _homes(location):
+        return f"unknown key '{key}' at the top level; it belongs under {' or '.join(homes)}"
+    if len(location) == 2 and key in kind.model_fields:
+        return f"unknown key '{key}' under {location[0]}; it belongs at the top level, with no indentation"
+    return unknown("key", key, _keys(kind, location))
 
 
 def _written_path(data: Any, location: KeyPath) -> KeyPath:
     """The part of an error's location that the user wrote, without what normalising added."""
     path: list[str | int] = []
     for part in location:
-        if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
-            data = data[part]  # type: ignore[index]
+        if _holds(data, part):
+            data = data[part]
             path.append(part)
     return tuple(path)
 
 
-def _repair(kind: type[BaseModel], data: Any, error: Any, document: Document) -> bool:
-    path = _written_path(data, error["loc"])
+def _holds(holder: Any, part: str | int) -> bool:
+    if isinstance(holder, list):
+        return isinstance(part, int) and part < len(holder)
+    return isinstance(holder, dict) and part in holder
+
+
+def _repair(kind: type[BaseModel], data: Any, error: Any, path: KeyPath, document: Document) -> None:
+    """Take out what is wrong, or put a misspelt key right."""
     while path and isinstance(path[-1], int):
         path = path[:-1]
-    if not path or error["type"] == "missing":
-        return False
     holder = data
     for part in path[:-1]:
-        holder = holder[part]
-    value = holder.pop(path[-1])
-    if error["type"] != "extra_forbidden":
-        return path[0] not in FOUNDATIONS and not (len(path) == 1 and kind.model_fields[str(path[0])].is_required())
-    if (meant := _correction(kind, error["loc"])) and meant not in holder and _close(str(path[-1]), meant):
+        holder = holder[part] if _holds(holder, part) else None
+    if error["type"] == "missing":
+        document.dropped.add(path := error["loc"])
+    elif path and _holds(holder, path[-1]):
+        value = holder.pop(path[-1])
+        if error["type"] == "extra_forbidden" and path[-1] == error["loc"][-1]:
+            _rename(kind, holder, value, error["loc"], path, document)
+        else:
+            document.dropped.add(path)
+    if len(path) == 1 and error["type"] != "extra_forbidden" and str(path[0]) in STAND_INS:
+        data[path[0]] = copy.copy(STAND_INS[str(path[0])])
+
+
+def _rename(
+    kind: type[BaseModel], holder: Any, value: Any, location: KeyPath, path: KeyPath, document: Document
+) -> None:
+    """Give the value of an unknown key to the key that was meant, or else note which key may have lost it."""
+    typed, meant = str(path[-1]), _correction(kind, location)
+    if homes := _homes(location):
+        document.dropped.update((home, typed) for home in homes)
+    elif len(location) == 2 and typed in kind.model_fields:
+        document.dropped.add((typed,))
+    elif meant and meant not in holder and _close(typed, meant) and ":" not in typed:
         holder[meant] = value
-        moved = {
-            (*path[:-1], meant, *at[len(path) :]): line
-            for at, line in document.lines.items()
-            if at[: len(path)] == path
-        }
-        document.lines.update(moved)
-        return True
-    return not any(isinstance(part, str) and part in FOUNDATIONS for part in (path[0], meant))
+        below = {at[len(path) :]: line for at, line in document.lines.items() if at[: len(path)] == path}
+        document.lines.update({(*path[:-1], meant, *rest): line for rest, line in below.items()})
+    elif meant and meant not in holder:
+        document.dropped.add((*path[:-1], meant))
+    elif path[0] in ("dgp", "roles") or len(path) > 2:
+        document.dropped.add(path)
 
 
 def _close(typed: str, meant: str) -> bool:
