@@ -173,6 +173,8 @@ class _Settings:
             if self.lost(role):
                 raise AlreadyReported
             if steps:
+                if role in self.layer and not self[role]:
+                    raise InputError("this cannot be empty; write 1 for an intercept alone")
                 for step, layer in zip(steps, per_time(self[role] or [{}], steps, self.layout), strict=True):
                     models[step.time] = self.slot(role, step).model(layer, self.at(role))
                     if role == "propensity":

@@ -93,7 +93,7 @@ class ModelSpec(Section):
 
 
 OneModel = Annotated[ModelSpec, _as_mapping("written", ModelSpec | str | float)]
-Models = Annotated[list[OneModel], Field(min_length=1), _one_or_more(OneModel)]
+Models = Annotated[list[OneModel], _one_or_more(OneModel)]
 
 
 class Settings(Section):

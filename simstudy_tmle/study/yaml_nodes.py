@@ -17,6 +17,7 @@ _INDEX_IN_FLOW = "inside {...} or [...] YAML cannot read an index such as L[t]; 
 
 # For a line that YAML rejects. The first pattern that matches wins.
 _CAUSES = (
+    (r"^```", "remove this line, which is a Markdown fence"),
     (r"\t", "YAML does not allow a tab here; indent with spaces"),
     (r":\s+[\[{].*\w\[", _INDEX_IN_FLOW),
     (r"^\s*[\w.\[\]]+\s*(<-|=|~)", "write a key, a colon and its value, such as x: normal(0, 1)"),
@@ -44,9 +45,9 @@ class _BoundedComposer(Composer):
 
 
 def compose(text: str, source: str) -> Any:
-    if match := re.search(r"(?m)^ *\xa0", text):  # as pasted from a web page; YAML would take it for part of a key
+    if match := re.search(r"(?m)^ *(\w+:)?\xa0", text):  # pasted from a web page; YAML takes it for part of a word
         place = Place(source, text.count("\n", 0, match.start()) + 1)
-        raise StudyError(Problem(place, "this line is indented with a no-break space; indent with plain spaces"))
+        raise StudyError(Problem(place, "YAML does not allow a no-break space here; type a plain space"))
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _BoundedComposer
     composer = yaml.composer

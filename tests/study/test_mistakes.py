@@ -51,6 +51,8 @@ HABITS = [
     ("replicates: 6", "replicates: 1.000", "thousands without a point"),
     ("    x2:", "\tx2:", "indent with spaces"),
     ("    x2:", "\xa0\xa0\xa0\xa0x2:", "no-break space"),
+    ("seed: 1", "seed:\xa01", "no-break space"),
+    ("name: base", "```yaml", "Markdown fence"),
     ("    x2:", "    x2 <-", "a key, a colon"),
     ("    x2:", "     x2:", "indentation"),
     (METHODS, "aipw, tmle", "as a list"),
