@@ -11,7 +11,7 @@ dgp:
     A[0]: 0
     for t in 1..T:
       # Illness prompts treatment, and treatment prevents later illness.
-      L[t]: bernoulli(expit(L[t-1] - A[t-1]))
+      L[t]: bernoulli(expit(-0.3 + L[t-1] - 0.8*A[t-1]))
       A[t]: bernoulli(expit(-0.3 + 0.3*W + L[t]))
     Y: normal(W + sum(0.5*A[t] - L[t] for t in 1..T), 1)
   variants:
@@ -31,7 +31,7 @@ estimands:
   dynamic: mean(when_ill)
   stochastic: mean(coin)
 grid:
-  n: [1000]
+  n: [2000]
   variant: [base, poor_overlap]
 
 # Under each regime, what follows time t depends on L[t] and A[t] alone, so their interaction makes the model right.

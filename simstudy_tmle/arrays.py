@@ -16,9 +16,11 @@ def expit(x: Any) -> Any:
     return expit_of_minus(np.negative(x)) if np.ndim(x) else 1.0 / (1.0 + np.exp(-x))
 
 
-def expit_of_minus(x: Array) -> Array:
-    """expit(-x), written over `x`."""
+def expit_of_minus(x: Array, odds_against: Array | None = None) -> Array:
+    """expit(offset - x), which may be written over `x`. The offset comes as exp(-offset), which needs no logarithm."""
     np.exp(x, out=x)
+    if odds_against is not None:
+        x = x * odds_against
     x += 1.0
     return np.divide(1.0, x, out=x)
 

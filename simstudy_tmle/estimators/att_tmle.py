@@ -57,8 +57,8 @@ def att_tmle(nuisances: Nuisances, analysis: Analysis, means: tuple[Mean, ...]) 
         if not moving.any() or round_ == MOST_ROUNDS - 1:
             break
         update = Targeted(propensity, unit, lambda view, effect=effect, average=average: effect(view) - average)  # type: ignore[misc]
-        offset, used = unit.offset(propensity(rows)), moving * np.ones(rows.shape)
-        update.epsilon = logistic_epsilon(treated, offset, used, update.direction(rows), issues)
+        odds, used = unit.odds(propensity(rows)), moving * np.ones(rows.shape)
+        update.epsilon = logistic_epsilon(treated, odds, used, update.direction(rows), issues)
         propensity = _Where(moving, update, propensity)
         updated = Binary(law.column, propensity, law.in_range)
         updated.is_fixed = law.is_fixed

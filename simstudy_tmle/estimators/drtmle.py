@@ -12,13 +12,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, expit, logit, masked, row_mean, weighted
+from simstudy_tmle.arrays import Array, expit_of_minus, masked, row_mean, weighted
 from simstudy_tmle.estimators import sequential
-from simstudy_tmle.estimators.fluctuation import logistic_epsilon
+from simstudy_tmle.estimators.fluctuation import Scale, logistic_epsilon
 from simstudy_tmle.estimators.influence import Functions, MeanFit, next_value
 from simstudy_tmle.estimators.methods import checked_weights
 from simstudy_tmle.estimators.nuisances import Nuisances
@@ -39,21 +40,72 @@ SCORES = ("score_eif", "score_propensity", "score_outcome")
 class State:
     outcome: Array
     propensity: Array
-    reduced_outcome: Any = 0.0
-    clever: Any = 0.0
+    reduced_outcome: Array
+    clever: Array
 
 
-@dataclass
 class Round:
-    """The replicates that a round moves, and what it fitted. The sample fills `fitted`; other rows replay it."""
+    """One round of one arm, for the replicates that are `chosen` because they have not converged.
 
-    moving: Array
-    fitted: dict[str, Any]
+    Applied to the sample, it fits what it needs and keeps it. Applied to other rows afterwards, it replays that.
+    """
 
-    def once(self, name: str, make: Callable[[], Any]) -> Any:
+    def __init__(self, arm: Arm, chosen: Array) -> None:
+        self.arm, self.chosen, self.issues = arm, chosen, Issues()
+        self.follows, self.response = arm.follows[chosen], arm.response[chosen]
+        self.scale = Scale((arm.scale.limits[0][chosen], arm.scale.limits[1][chosen]), arm.scale.bound)
+        self.fitted: dict[str, Any] = {}
+
+    def start(self, state: State, rows: Rows) -> State:
+        return replace(state, reduced_outcome=self._reduced_outcome(state, rows))
+
+    def apply(self, whole: State, rows: Rows) -> State:
+        state, bound = State(*(values[self.chosen] for values in vars(whole).values())), self.arm.bound
+        odds = 1 / np.clip(state.propensity, bound, 1 - bound) - 1
+        along = state.reduced_outcome / (self.scale.width * state.propensity)
+        move = self._move("g", self.follows, odds, np.ones(self.follows.shape), along)
+        state = replace(state, propensity=np.maximum(expit_of_minus(-move, odds), bound))
+        state = replace(state, clever=self._clever(state, rows))
+        for name, along in (("Q along H", state.clever), ("Q along 1/g", 1 / state.propensity)):
+            odds, share = self.scale.odds(state.outcome), np.clip(self.scale.share(self.response), 0, 1)
+            state = replace(state, outcome=self.scale.back(odds, self._move(name, share, odds, self.follows, along)))
+        state, result = self.start(state, rows), State(*(values.copy() for values in vars(whole).values()))
+        for name, values in vars(state).items():
+            getattr(result, name)[self.chosen] = values
+        return result
+
+    def _move(self, name: str, response: Array, odds: Array, weights: Array, along: Array) -> Array:
         if name not in self.fitted:
-            self.fitted[name] = make()
-        return self.fitted[name]
+            used = np.abs(along).max(axis=-1, keepdims=True) > NEGLIGIBLE
+            self.fitted[name] = logistic_epsilon(response, odds, weights * used, along, self.issues)
+        return self.fitted[name] * along
+
+    def _inputs(self, state: State, rows: Rows) -> Rows:
+        streams = [self.arm.nuisances.rows.streams[index] for index in self.chosen]
+        fold = None if rows.fold is None else rows.fold[self.chosen]
+        return Rows(REDUCED_LAYOUT, {"Qn": state.outcome, "gn": state.propensity}, state.outcome.shape, streams, fold)
+
+    def _reduced(self, name: str, model: Model, inputs: Rows, response: Callable[[], Array], among: Any = 1.0) -> Array:
+        if name not in self.fitted:
+            train = self.arm.nuisances.train[self.chosen] * among
+            task = Task(inputs.with_fold(None), 0, response(), train, name, name == "reduced propensity")
+            self.fitted[name] = fitting.fit(model, task)
+            self.issues.rest_on(self.fitted[name].issues)
+        return self.fitted[name](inputs)
+
+    def _reduced_outcome(self, state: State, rows: Rows) -> Array:
+        model, inputs = self.arm.models.outcome, self._inputs(state, rows)
+        return self._reduced(
+            "reduced outcome model", model, inputs, lambda: self.response - state.outcome, self.follows
+        )
+
+    def _clever(self, state: State, rows: Rows) -> Array:
+        models, inputs, g = self.arm.models, self._inputs(state, rows), state.propensity
+        chance = self._reduced("reduced propensity", models.propensity, inputs, lambda: self.follows)
+        chance = np.clip(chance, self.arm.reduced_bound, 1.0)
+        if models.residual is None:
+            return (chance - g) / (chance * g)
+        return self._reduced("reduced residual", models.residual, inputs, lambda: self.follows / g - 1) / chance
 
 
 class _FinalWeights(Weights):
@@ -80,26 +132,23 @@ class Arm:
         policy = self.weights.policy
         self.follows = np.broadcast_to(masked(policy.agreement(rows, 0), rows.uncensored(0)), rows.shape)
         self.response = next_value(rows, 0, policy, None)
-        self.rounds = [Round(np.ones((rows.shape[0], 1, 1), bool), {})]
+        self.rounds = [Round(self, np.arange(rows.shape[0]))]
         self.state = self._start(rows)
+        self.issues.copy_from(self.rounds[0].issues, self.rounds[0].chosen)
 
-    def advance(self, moving: Array) -> None:
-        self.rounds.append(Round(moving, {}))
-        self.state = self._round(self.state, self.rounds[-1], self.nuisances.rows)
+    def advance(self, chosen: Array) -> None:
+        self.rounds.append(round_ := Round(self, chosen))
+        self.state = round_.apply(self.state, self.nuisances.rows)
+        self.issues.copy_from(round_.issues, chosen)
 
     def final(self, rows: Rows) -> State:
         """The fits after the last round, on the sample or replayed on other rows."""
         if rows.scratch is self.nuisances.rows.scratch:
             return self.state
         path = self.weights.policy.path(rows)
-
-        def replay() -> State:
-            state = self._start(path)
-            for round_ in self.rounds[1:]:
-                state = self._round(state, round_, path)
-            return state
-
-        return path.cached(self, None, replay)
+        return path.cached(
+            self, None, lambda: reduce(lambda state, each: each.apply(state, path), self.rounds[1:], self._start(path))
+        )
 
     def corrections(self, state: State, follows: Any, outcome: Any) -> tuple[Array, Array]:
         """D_A and D_Y."""
@@ -108,84 +157,19 @@ class Arm:
 
     def scores(self) -> list[Array]:
         state = self.state
-        ordinary = (
-            self.follows * (self.response - state.outcome) / state.propensity + state.outcome - row_mean(state.outcome)
-        )
-        return [ordinary, *self.corrections(state, self.follows, self.response)]
+        residual = self.follows * (self.response - state.outcome) / state.propensity
+        return [
+            residual + state.outcome - row_mean(state.outcome),
+            *self.corrections(state, self.follows, self.response),
+        ]
 
     def _start(self, rows: Rows) -> State:
         path = self.weights.policy.path(rows)
-        state = State(self.initial(path), np.maximum(1 / self.weights.inverse(path, 0), self.bound))
-        return self._with_reduced_outcome(state, self.rounds[0], rows)
-
-    def _round(self, old: State, round_: Round, rows: Rows) -> State:
-        offset = logit(np.clip(old.propensity, self.bound, 1 - self.bound))
-        along = old.reduced_outcome / (self.scale.width * old.propensity)
-        epsilon = round_.once("g", lambda: self._epsilon(self.follows, offset, np.ones(rows.shape), along, round_))
-        state = replace(old, propensity=np.maximum(expit(offset + epsilon * along), self.bound))
-        state = replace(state, clever=self._clever(state, round_, rows))
-        for name, along in (("Q along H", state.clever), ("Q along 1/g", 1 / state.propensity)):
-            state = replace(state, outcome=self._move_outcome(state.outcome, along, name, round_))
-        state = self._with_reduced_outcome(state, round_, rows)
-        if round_.moving.all():
-            return state
-        return State(
-            *(np.where(round_.moving, *pair) for pair in zip(vars(state).values(), vars(old).values(), strict=True))
+        members = np.zeros(
+            (len(self.follows), self.nuisances.train.shape[1] if rows.fold is None else 1, rows.shape[2])
         )
-
-    def _move_outcome(self, outcome: Array, along: Array, name: str, round_: Round) -> Array:
-        offset = self.scale.offset(outcome)
-
-        def solve() -> Array:
-            return self._epsilon(np.clip(self.scale.share(self.response), 0, 1), offset, self.follows, along, round_)
-
-        return self.scale.back(offset + round_.once(name, solve) * along)
-
-    def _epsilon(self, response: Array, offset: Array, weights: Array, along: Array, round_: Round) -> Array:
-        used = round_.moving & (np.abs(along).max(axis=-1, keepdims=True) > NEGLIGIBLE)
-        return logistic_epsilon(response, offset, weights * used, along, self.issues)
-
-    def _inputs(self, state: State, rows: Rows) -> Rows:
-        outcome, propensity = np.broadcast_arrays(state.outcome, state.propensity, self.rounds[0].moving)[:2]
-        return Rows(
-            REDUCED_LAYOUT, {"Qn": outcome, "gn": propensity}, outcome.shape, self.nuisances.rows.streams, rows.fold
-        )
-
-    def _reduced(
-        self, name: str, model: Model, inputs: Rows, round_: Round, data: Callable[[], tuple[Array, Any]]
-    ) -> Array:
-        def fit() -> Any:
-            response, chosen = data()
-            train = self.nuisances.train * (chosen * round_.moving)
-            return fitting.fit(
-                model, Task(inputs.with_fold(None), 0, response, train, name, name == "reduced propensity")
-            )
-
-        is_new, fitted = name not in round_.fitted, round_.once(name, fit)
-        values = fitted(inputs)
-        if is_new:
-            self.issues.copy_from(fitted.issues, round_.moving.ravel())
-        return values
-
-    def _with_reduced_outcome(self, state: State, round_: Round, rows: Rows) -> State:
-        def data() -> tuple[Array, Any]:
-            return self.follows * (self.response - state.outcome), self.follows
-
-        fitted = self._reduced("reduced outcome model", self.models.outcome, self._inputs(state, rows), round_, data)
-        return replace(state, reduced_outcome=fitted)
-
-    def _clever(self, state: State, round_: Round, rows: Rows) -> Array:
-        inputs, g = self._inputs(state, rows), state.propensity
-        chance = self._reduced(
-            "reduced propensity", self.models.propensity, inputs, round_, lambda: (self.follows, 1.0)
-        )
-        chance = np.clip(chance, self.reduced_bound, 1.0)
-        if self.models.residual is None:
-            return (chance - g) / (chance * g)
-        return (
-            self._reduced("reduced residual", self.models.residual, inputs, round_, lambda: (self.follows / g - 1, 1.0))
-            / chance
-        )
+        propensity = np.maximum(1 / self.weights.inverse(path, 0), self.bound)
+        return self.rounds[0].start(State(self.initial(path) + members, propensity + members, members, members), rows)
 
 
 def drtmle(nuisances: Nuisances, analysis: Analysis, means: Sequence[Mean]) -> list[MeanFit]:
@@ -197,7 +181,7 @@ def drtmle(nuisances: Nuisances, analysis: Analysis, means: Sequence[Mean]) -> l
         rounds += moving.ravel()
         unsolved = np.zeros_like(moving)
         for arm in arms:
-            arm.advance(moving)
+            arm.advance(np.flatnonzero(moving))
             scores, tol = arm.scores(), analysis.reductions.tol
             limit = scores[0].std(axis=-1, keepdims=True) / n + 1e-12 * arm.scale.width if tol is None else tol
             open_ = np.any([np.abs(row_mean(score)) > limit for score in scores], axis=0)

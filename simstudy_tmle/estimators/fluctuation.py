@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, expit, logit, weighted
+from simstudy_tmle.arrays import Array, expit_of_minus, weighted
 from simstudy_tmle.estimators.scaling import Limits
 from simstudy_tmle.learners import newton
 from simstudy_tmle.learners.base import Fit
@@ -19,9 +19,12 @@ SMALLEST_BOUND = 1e-12  # keeps the logit of a fit that is exactly 0 or 1 finite
 TOLERANCE = 1e-13  # tighter than a regression's, since the score is read on the outcome's own scale
 
 
-def logistic_epsilon(response: Array, offset: Array, weights: Array, covariate: Array | None, issues: Issues) -> Array:
-    """The coefficient of `covariate`, or the intercept, in a weighted logistic fit with an offset."""
-    shape = np.broadcast_shapes(offset.shape, weights.shape, response.shape)
+def logistic_epsilon(response: Array, odds: Array, weights: Array, covariate: Array | None, issues: Issues) -> Array:
+    """The coefficient of `covariate`, or the intercept, in a weighted logistic fit.
+
+    Its offset is the logit of a prediction p, given as `odds` = (1 - p) / p.
+    """
+    shape = np.broadcast_shapes(odds.shape, weights.shape, response.shape)
     used = weights != 0
 
     def flat(values: Any) -> Array:
@@ -29,10 +32,9 @@ def logistic_epsilon(response: Array, offset: Array, weights: Array, covariate: 
             values = np.where(used, values, 0.0)
         return np.broadcast_to(values, shape).reshape(-1, 1, shape[2])
 
-    matrix = flat(1.0 if covariate is None else covariate)
-    likelihood = newton.Logistic(np.ascontiguousarray(matrix), flat(response), flat(weights), flat(offset))
-    start = np.zeros((len(matrix), 1, 1))
-    reach = np.ones((len(matrix), 1)) if covariate is None else np.abs(matrix).max(axis=-1)
+    matrix = np.ones((shape[0] * shape[1], 1, 1)) if covariate is None else flat(covariate)
+    likelihood = newton.Logistic(matrix, flat(response), flat(weights), flat(odds))
+    start, reach = np.zeros((len(matrix), 1, 1)), np.abs(matrix).max(axis=-1)
     solution = newton.maximise(likelihood, start, reach, np.zeros((len(matrix), 1), bool), tolerance=TOLERANCE)
     issues.fail(solution.unconverged.reshape(shape[:2]), "the targeting step did not converge")
     return solution.coefficients.reshape(*shape[:2], 1)
@@ -40,7 +42,7 @@ def logistic_epsilon(response: Array, offset: Array, weights: Array, covariate: 
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """The map between the outcome's scale and the logit of its bounded share of the range."""
+    """The map between the outcome's scale and the odds against its bounded share of the range."""
 
     limits: Limits
     bound: float
@@ -56,11 +58,12 @@ class Scale:
         bound = max(self.bound, SMALLEST_BOUND)
         return np.clip(self.share(values), bound, 1 - bound)
 
-    def offset(self, values: Array) -> Array:
-        return logit(self.bounded(values))
+    def odds(self, values: Array) -> Array:
+        return 1 / self.bounded(values) - 1
 
-    def back(self, predictor: Array) -> Array:
-        return self.limits[0] + self.width * expit(predictor)
+    def back(self, odds: Array, move: Array) -> Array:
+        """The values whose logits have risen by `move`."""
+        return self.limits[0] + self.width * expit_of_minus(-move, odds)
 
 
 class Targeted(Fit):
@@ -77,11 +80,11 @@ class Targeted(Fit):
         if self.scale is None:
             squares = np.vecdot(weights, weights)
             total = weighted(weights, response - fitted).sum(axis=-1)
-            self.epsilon = np.where(squares > 0, total / squares, 0.0)[..., None]
+            self.epsilon = (total / np.where(squares > 0, squares, np.inf))[..., None]
             return self
-        share, offset = np.clip(self.scale.share(response), 0, 1), self.scale.offset(fitted)
+        share, odds = np.clip(self.scale.share(response), 0, 1), self.scale.odds(fitted)
         weights, covariate = ((weights != 0) * 1.0, weights) if self.clever else (weights, None)
-        self.epsilon = logistic_epsilon(share, offset, weights, covariate, self.issues)
+        self.epsilon = logistic_epsilon(share, odds, weights, covariate, self.issues)
         return self
 
     def direction(self, rows: Rows) -> Any:
@@ -89,9 +92,7 @@ class Targeted(Fit):
 
     def predict(self, rows: Rows) -> Array:
         move = self.epsilon * self.direction(rows)
-        return (
-            self.scale.back(self.scale.offset(self.initial(rows)) + move) if self.scale else self.initial(rows) + move
-        )
+        return self.scale.back(self.scale.odds(self.initial(rows)), move) if self.scale else self.initial(rows) + move
 
     def slopes(self, rows: Rows) -> tuple[Any, Any]:
         """The derivatives of the prediction in the move and in the initial prediction."""

@@ -16,6 +16,7 @@ from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.learners import fitting
 from simstudy_tmle.learners.base import Fit, Fixed, Sensitivities, Task
 from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.learners.linear_algebra import Split
 from simstudy_tmle.learners.multinomial import MultinomialLogit
 from simstudy_tmle.process.oracle import Oracle
 from simstudy_tmle.process.policy import Policy, policy_of
@@ -59,6 +60,7 @@ class Nuisances:
     def __init__(self, rows: Rows, fold: Array | None, folds: int, oracle: Oracle | None) -> None:
         self.rows, self.across, self.oracle, self.layout = rows.with_fold(fold), rows, oracle, rows.layout
         self.train = np.ones(rows.shape) if fold is None else (fold != np.arange(folds)[:, None]).astype(float)
+        self.split = None if fold is None else Split(fold, folds)
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -74,7 +76,7 @@ class Nuisances:
 
     def task(self, role: str, index: int, response: Any, chosen: Array | None, probability: bool) -> Task:
         train = self.train if chosen is None else self.train * chosen
-        return Task(self.across, index, response, train, self.label(role, index), probability)
+        return Task(self.across, index, response, train, self.label(role, index), probability, split=self.split)
 
     def followers(self, policy: Policy, index: int) -> Array | None:
         agreement = policy.agreement(self.across, index)

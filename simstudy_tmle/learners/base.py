@@ -14,6 +14,7 @@ from simstudy_tmle.arrays import Array
 from simstudy_tmle.language.nodes import show
 from simstudy_tmle.learners.design import Design, Encoder
 from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.learners.linear_algebra import Split
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import Model
 
@@ -25,7 +26,8 @@ class Task:
     """One regression for each replicate and fold: `train` is 1 on a fit's training rows and 0 elsewhere.
 
     `label` names the model in messages and seeds it. `probability` says that the response lies in [0, 1] by nature,
-    and `limits` is the range to which the binomial family scales any other.
+    and `limits` is the range to which the binomial family scales any other. `split` is given if the
+    training sets are the same rows less one fold each.
     """
 
     rows: Rows
@@ -35,6 +37,7 @@ class Task:
     label: str
     probability: bool
     limits: tuple[Array, Array] | None = None
+    split: Split | None = None
     fits: dict[Model, Fit] = field(default_factory=dict)
 
     @cached_property

@@ -51,7 +51,9 @@ class SuperLearner(Fit):
         for fold in range(task.train.shape[1]):
             train, response = task.train[:, [fold]], responses[:, [fold]]
             split = _inner_folds(task, train, splits)
-            inner = replace(task, response=response, train=train * (split != np.arange(splits)[:, None]), fits={})
+            inner = replace(
+                task, response=response, train=train * (split != np.arange(splits)[:, None]), split=None, fits={}
+            )
             trials = [fit(member, inner) for member in model.library]
             held_out = replace(task.rows, fold=split, scratch={})
             errors = np.stack([(trial(held_out) - response) * train for trial in trials], axis=-1)[:, 0]

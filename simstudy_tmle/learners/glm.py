@@ -16,6 +16,8 @@ from simstudy_tmle.learners.linear_algebra import ALIASED, Basis, gram, project,
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import Model
 
+WORTH_SORTING = 30  # folds times columns, past which sorting the rows by fold costs less than it saves
+
 _STATSMODELS_LINKS = {
     "identity": "Identity",
     "log": "Log",
@@ -80,7 +82,8 @@ class Glm(LinearFit):
                 self.low, self.width = task.limits[0], task.limits[1] - task.limits[0]
             self.response = np.clip((task.response - self.low) / self.width, 0.0, 1.0)
         self.varies = np.isnan(task.constant[..., 0])
-        self.gram = gram(self.basis.matrix, task.train)
+        split = task.split if task.train.shape[1] * self.basis.matrix.shape[1] > WORTH_SORTING else None
+        self.gram = split.gram(self.basis, task.train) if split else gram(self.basis.matrix, task.train)
         if (self.family, self.link) == ("gaussian", "identity"):
             self._least_squares()
         elif (self.family, self.link) == ("binomial", "logit"):

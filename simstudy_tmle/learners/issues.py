@@ -30,11 +30,11 @@ class Issues:
         if source not in self.sources:
             self.sources.append(source)
 
-    def copy_from(self, source: Issues, chosen: Any) -> None:
-        """Take over the issues of the replicates that are flagged in `chosen`."""
+    def copy_from(self, source: Issues, replicates: Any) -> None:
+        """Take over the issues of a computation on some of the replicates."""
         for record, found in ((self.fail, source.failed()), (self.warn, source.warned())):
-            for index in (index for index in found if chosen[index]):
-                record(index, found[index])
+            for index, message in found.items():
+                record(int(replicates[index]), message)
 
     def _all(self, seen: set[Issues]) -> Iterator[Issues]:
         if self not in seen:

@@ -27,14 +27,23 @@ def kernel(model: Model, training: Training) -> Predictor:
         return (lambda new: np.clip(fit(new), 0, 1)) if training.probability else fit
     if len(x) > MOST_EXACT_ROWS:
         order = np.argsort([len(np.unique(column)) for column in x.T], kind="stable")
-        if len(np.unique(x[:, order[:-1]], axis=0)) <= MOST_GROUPS:
+        if len(_groups(x[:, order[:-1]])[0]) <= MOST_GROUPS:
             return lambda new: _grouped_means((x / widths)[:, order], y, (new / widths)[:, order])
     return lambda new: _local_means(x / widths, y, new / widths)
 
 
+def _groups(x: Array) -> tuple[Array, Array]:
+    """The distinct rows, and which of them each row is. `np.unique` along an axis is many times slower."""
+    first, group_of = np.zeros(1, int), np.zeros(len(x), int)
+    for column in x.T:
+        values, codes = np.unique(column, return_inverse=True)
+        _, first, group_of = np.unique(group_of * len(values) + codes, return_index=True, return_inverse=True)
+    return x[first], group_of
+
+
 def _grouped_means(x: Array, y: Array, new: Array) -> Array:
     """Where all features but the last take few values, each combination of them weights a smoother of the last."""
-    groups, group_of = np.unique(new[:, :-1], axis=0, return_inverse=True)
+    groups, group_of = _groups(new[:, :-1])
     if len(groups) > MOST_GROUPS:
         return _local_means(x, y, new)
     means = np.empty(len(new))
@@ -42,7 +51,7 @@ def _grouped_means(x: Array, y: Array, new: Array) -> Array:
         distances = np.square(x[:, :-1] - group).sum(axis=1)
         smoother, chosen = (
             _Smoother(x[:, -1], 1.0, np.exp((distances.min() - distances) / 2)),
-            group_of.ravel() == index,
+            group_of == index,
         )
         means[chosen] = smoother.on_grid(new[chosen, -1], y)
     far = np.isnan(means)

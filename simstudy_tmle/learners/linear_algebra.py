@@ -15,7 +15,7 @@ NEARLY_COLLINEAR = 1e-4  # below it, the column is orthogonalised before any Gra
 ALIASED = 1e-10  # below it in a training set, the column is dropped
 ROUNDING = 1e-28  # of the uncentred column: what is left is rounding error
 
-VALUES_AT_ONCE = 2**16
+VALUES_AT_ONCE = 2**18
 
 
 @dataclass(eq=False)
@@ -88,7 +88,7 @@ def _scale(gram: Array) -> Array:
 def solve(gram: Array, vector: Array, kept: Array) -> Array:
     """The solution in the `kept` columns, with 0 in the others. It never fails: a fit is judged by its result."""
     if gram.shape[-1] == 1:
-        return np.where(kept & (gram[..., 0] != 0), vector / gram[..., 0], 0.0)
+        return np.divide(vector, gram[..., 0], out=np.zeros(vector.shape), where=kept & (gram[..., 0] != 0))
     scale = _scale(gram) * kept
     scaled = gram * scale[..., :, None] * scale[..., None, :]
     diagonal = np.einsum("...ii->...i", scaled)
@@ -103,7 +103,7 @@ def gram(matrix: Array, weights: Array) -> Array:
     """X W X' for each replicate and each of its weightings, in pieces that stay in cache."""
     (replicates, columns, n), folds = matrix.shape, weights.shape[1]
     if columns == 1:
-        return (weights @ np.swapaxes(matrix * matrix, 1, 2))[..., None]
+        return project(matrix * matrix, weights)[..., None]
     stride = max(VALUES_AT_ONCE // (folds * columns), 256)
     together = max(stride // n, 1)
     result = np.zeros((replicates, folds * columns, columns))
@@ -115,6 +115,36 @@ def gram(matrix: Array, weights: Array) -> Array:
     return result.reshape(replicates, folds, columns, columns)
 
 
+class Split:
+    """Each fold's own rows, padded to one length. A training set's Gram matrix is the sum of the other folds'."""
+
+    def __init__(self, fold: Array, folds: int) -> None:
+        self.fold, self.folds = fold, folds
+        self._by_fold: dict[Basis, Array] = {}
+
+    @cached_property
+    def _members(self) -> tuple[Array, Array]:
+        """The rows of each fold, and which of them are not padding."""
+        sizes = (self.fold == np.arange(self.folds)[:, None]).sum(axis=-1, keepdims=True)
+        places = np.arange(sizes.max())
+        order = np.argsort(self.fold.astype(np.min_scalar_type(self.folds)), axis=-1, kind="stable")
+        positions = np.minimum(sizes.cumsum(axis=1) - sizes + places, self.fold.shape[2] - 1)
+        return np.take_along_axis(order, positions, axis=-1), places < sizes
+
+    def gram(self, basis: Basis, train: Array) -> Array:
+        (members, is_real), (replicates, columns, _), folds = self._members, basis.matrix.shape, self.folds
+        if basis not in self._by_fold:
+            pairs = zip(basis.matrix, members, strict=True)
+            self._by_fold[basis] = np.concatenate(
+                [np.swapaxes(matrix.take(rows, axis=1), 0, 1) for matrix, rows in pairs]
+            )
+        used = np.take_along_axis(train.max(axis=1, keepdims=True), members, axis=-1) * is_real
+        own = gram(self._by_fold[basis], used.reshape(replicates * folds, 1, -1))
+        return ((1 - np.eye(folds)) @ own.reshape(replicates, folds, -1)).reshape(replicates, folds, columns, columns)
+
+
 def project(matrix: Array, values: Array) -> Array:
-    """X v, with the axes (replicate, fold, column)."""
+    """X v, with the axes (replicate, fold, column). A constant column may be given as a single row."""
+    if matrix.shape[2] == 1:
+        return values.sum(axis=-1, keepdims=True) * matrix[:, None, :, 0]
     return values @ np.swapaxes(matrix, 1, 2)

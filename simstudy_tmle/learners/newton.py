@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,27 +18,32 @@ LONGEST_STEP = 30.0  # on the logit scale
 # quadratic, so the error left after that step is of the same order. A separated fit stops this close to its limit.
 TOLERANCE = 1e-10
 
+# With this many columns the information is most of a step's cost. It is then kept for as long as steps promise less
+# than SETTLED and shrink a hundredfold, and the tolerance is tightened to make up for the linear convergence.
+MANY_COLUMNS = 8
+SETTLED = 3e-4
+LINEAR_TOLERANCE = 1e-5
+
 
 @dataclass
 class Logistic:
-    """Responses anywhere in [0, 1], with weights and an offset. Arrays have the replicate first."""
+    """Responses anywhere in [0, 1], with weights, and an offset as exp(-offset). Arrays have the replicate first."""
 
     matrix: Array
     response: Array
     weights: Array
-    offset: Array | None = None
+    odds_against: Array | None = None
 
     def predictor(self, coefficients: Array) -> Array:
         return coefficients * self.matrix if self.matrix.shape[1] == 1 else coefficients @ self.matrix
 
-    def derivatives(self, coefficients: Array) -> tuple[Array, Array]:
-        """The score and the information."""
-        fitted = self.predictor(-coefficients)
-        if self.offset is not None:
-            fitted -= self.offset
-        fitted = expit_of_minus(fitted)
+    def derivatives(self, coefficients: Array, informed: bool = True) -> tuple[Array, Any]:
+        """The score and, if `informed`, the information."""
+        fitted = expit_of_minus(self.predictor(-coefficients), self.odds_against)
         mass = self.weights * fitted
         score = self.total - project(self.matrix, mass)
+        if not informed:
+            return score, None
         np.subtract(1.0, fitted, out=fitted)
         mass *= fitted
         return score, gram(self.matrix, mass)
@@ -59,7 +64,7 @@ class Multinomial(Logistic):
     def predictor(self, coefficients: Array) -> Array:
         return coefficients.reshape(*coefficients.shape[:2], -1, self.matrix.shape[1]) @ self.matrix[:, None]
 
-    def derivatives(self, coefficients: Array) -> tuple[Array, Array]:
+    def derivatives(self, coefficients: Array, informed: bool = True) -> tuple[Array, Any]:
         fitted = softmax(self.predictor(coefficients))
         score = (self.weights[:, :, None] * (self.response - fitted)) @ np.swapaxes(self.matrix, 1, 2)[:, None]
         levels = range(fitted.shape[2])
@@ -101,27 +106,35 @@ def maximise(
     score, information = first or likelihood.derivatives(start)
     kept = unexplained(information, ALIASED) > ALIASED
     solution = Solution(start.copy(), kept, np.zeros(skip.shape, bool), ~skip)
-    threshold = tolerance * likelihood.weights.sum(axis=-1)
+    weight = likelihood.weights.sum(axis=-1)
     chosen, active, previous = np.arange(len(start)), ~skip, np.full(skip.shape, np.inf)
+    stale = np.zeros(skip.shape, bool)
     for _ in range(MOST_STEPS):
         step = solve(information, score, kept[chosen])
-        promise = np.vecdot(score, step)
+        promise = np.vecdot(score, step) / np.maximum(weight[chosen], 1e-300)
         step = _shortened(likelihood, np.where(active[..., None], step, 0.0), reach[chosen])
-        finished = active & (np.abs(promise) <= threshold[chosen])
-        solution.separated[chosen] |= finished & (promise > 0.05 * previous)  # it converged only linearly
+        finished = active & (np.abs(promise) <= tolerance * np.where(stale, LINEAR_TOLERANCE, 1.0))
+        solution.separated[chosen] |= finished & ~stale & (promise > 0.05 * previous)  # it converged only linearly
         solution.unconverged[chosen] &= ~finished
         solution.coefficients[chosen] += step
+        stale = (
+            (promise < SETTLED) & (promise < 0.01 * previous) & np.isfinite(previous) & (start.shape[2] >= MANY_COLUMNS)
+        )
         active, previous = active & ~finished & np.isfinite(promise), promise
         if not (busy := active.any(axis=1)).any():
             break
         if busy.mean() < 0.7:
-            likelihood, chosen = likelihood.only(busy), chosen[busy]
-            active, previous, step = active[busy], previous[busy], step[busy]
-        score, information = likelihood.derivatives(solution.coefficients[chosen])
-        while (back := active & _overshot(likelihood, score, step, reach[chosen])).any():
+            likelihood = likelihood.only(busy)
+            chosen, active, previous, step, stale, information = (
+                x[busy] for x in (chosen, active, previous, step, stale, information)
+            )
+        while True:
+            score, fresh = likelihood.derivatives(solution.coefficients[chosen], bool((active & ~stale).any()))
+            if not (back := active & _overshot(likelihood, score, step, reach[chosen])).any():
+                break
             step = np.where(back[..., None], step / 2, step)
             solution.coefficients[chosen] -= step * back[..., None]
-            score, information = likelihood.derivatives(solution.coefficients[chosen])
+        information = information if fresh is None else np.where(stale[..., None, None], information, fresh)
     return solution
 
 
@@ -137,7 +150,7 @@ def _largest_change(likelihood: Logistic, step: Array, reach: Array, wanted: Arr
 
 def _shortened(likelihood: Logistic, step: Array, reach: Array) -> Array:
     """Keep a step from a flat stretch of the likelihood from leaping far past the maximum."""
-    if likelihood.offset is None:
+    if likelihood.odds_against is None:
         return step
     change = _largest_change(likelihood, step, reach, np.ones(step.shape[:2], bool), LONGEST_STEP)
     return step / np.maximum(change / LONGEST_STEP, 1.0)[..., None]

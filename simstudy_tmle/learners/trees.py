@@ -12,12 +12,14 @@ from simstudy_tmle.study.model import Model
 
 
 def forest(model: Model, training: Training) -> Predictor:
-    """Each tree sees as many distinct rows as a bootstrap sample holds. Squared error is Gini's for a 0/1 response.
+    """Each tree gets half of the rows, which vary as much as a bootstrap sample does; m / (n + m) for `max_samples` m.
 
-    LightGBM draws each row independently, so a tree gets at least 20 on average, lest it get none.
+    LightGBM draws each row independently, so a tree gets at least 20 on average, lest it get none. For a 0/1 response,
+    squared error splits as Gini's index does.
     """
     params, n = model.params, len(training.y)
-    share = 1 - math.exp(-_count(params["max_samples"] or n, n) / n) if params["bootstrap"] else 1 - 1e-9
+    drawn = _count(params["max_samples"] or n, n)
+    share = drawn / (n + drawn) if params["bootstrap"] else 1 - 1e-9
     settings = {
         "boosting": "rf",
         "objective": "l2",

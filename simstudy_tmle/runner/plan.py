@@ -47,7 +47,9 @@ class Task:
 
     @property
     def rows(self) -> int:
-        return len(self.replicates) * len(self.analyses) * len(self.cell.estimands)
+        """Analyses that differ only in their labels are computed once, and each gets the rows."""
+        labelled = sum(map(set(self.analyses).__contains__, self.cell.analyses))
+        return len(self.replicates) * labelled * len(self.cell.estimands)
 
     @property
     def effort(self) -> int:

@@ -143,10 +143,7 @@ class _Run:
             self.progress.notice(notice)
         self.timings["truths"] += (begun := time.perf_counter()) - start
         total = study.rows // study.replicates * len(wanted)
-        new = sum(
-            len(task.replicates) * len(task.cell.estimands) * sum(map(task.cell.analyses.count, task.analyses))
-            for task in work
-        )
+        new = sum(task.rows for task in work)
         self.progress.status(f"{study.name}: {total:,} rows; {total - new:,} reused, {new:,} to compute")
         if work:
             if self.folder:

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from simstudy_tmle.study.model import CONTINUOUS, Analysis, Layout
 
 VALUES_IN_CACHE = 2**17  # of one array over a block's replicates, folds and rows
-VALUES_IN_BLOCK = 2**24
+VALUES_IN_BLOCK = 2**23  # what the allocator keeps between blocks
+FEWEST_ROWS = 24_000  # below it, the interpreter takes longer than the arithmetic
+MOST_VALUES = 2**25
 LARGEST_BLOCK = 256
 
 
@@ -34,5 +36,6 @@ def values_per_row(variables: int, layout: Layout, analyses: Sequence[Analysis])
 
 def block_size(n: int, variables: int, layout: Layout, analyses: Sequence[Analysis]) -> int:
     """Batching pays only while the arrays of one step stay in cache."""
-    by_memory = VALUES_IN_BLOCK // (n * values_per_row(variables, layout, analyses))
-    return max(min(VALUES_IN_CACHE // (n * most_folds(analyses)), by_memory, LARGEST_BLOCK), 1)
+    row = values_per_row(variables, layout, analyses)
+    rows = min(max(VALUES_IN_BLOCK // row, FEWEST_ROWS), MOST_VALUES // row, VALUES_IN_CACHE // most_folds(analyses))
+    return max(min(rows // n, LARGEST_BLOCK), 1)

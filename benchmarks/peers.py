@@ -1,0 +1,112 @@
+"""The other tools, each as a function of one data frame with the columns A and Y last."""
+
+import shutil
+import subprocess
+import tempfile
+
+import cleverly
+import doubleml
+import numpy as np
+import statsmodels.api as sm
+from scipy.special import expit, logit
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+
+def glm_for(frame):
+    return LogisticRegression() if frame.Y.nunique() == 2 else LinearRegression()
+
+
+def double_ml(frame, outcome=None, propensity=None, score="ATE"):
+    data = doubleml.DoubleMLData(frame, "Y", "A")
+    learners = (
+        glm_for(frame) if outcome is None else outcome,
+        LogisticRegression() if propensity is None else propensity,
+    )
+    return doubleml.DoubleMLIRM(data, *learners, n_folds=5, score=score).fit()
+
+
+def _cleverly_settings(frame, **models):
+    return {
+        "models": cleverly.ModelSpec(outcome_learner=glm_for(frame), treatment_learner=LogisticRegression(), **models),
+        "cross_fitting": cleverly.CrossFitting(enabled=False),
+        "inference": cleverly.Inference(simultaneous=False),
+    }
+
+
+def cleverly_point(frame, method="tmle"):
+    study = cleverly.CausalStudy(frame, design=cleverly.PointTreatment("Y", "A", list(frame.columns[:-2])))
+    if method == "tmle":
+        return study.estimate(cleverly.ATE(), cleverly.TMLEMethod(**_cleverly_settings(frame)))
+    reduced = {
+        "reduced_outcome_learner": LinearRegression(),
+        "reduced_treatment_learner": LogisticRegression(),
+        "reduced_mechanism_residual_learner": LinearRegression(),
+    }
+    return study.estimate(cleverly.ATE(), cleverly.DRTMLEMethod(**_cleverly_settings(frame), **reduced))
+
+
+def cleverly_over_time(frame, times):
+    steps = range(1, times + 1)
+    design = cleverly.LongitudinalTreatment("Y", [f"A{t}" for t in steps], ["W"], [[f"L{t}"] for t in steps])
+    method = cleverly.TMLEMethod(**_cleverly_settings(frame, pseudo_learner=LinearRegression()))
+    return cleverly.CausalStudy(frame, design=design).estimate(
+        cleverly.RegimeContrast({"always": 1, "never": 0}, "never"), method
+    )
+
+
+def _logistic(y, x, **options):
+    return sm.GLM(y, x, family=sm.families.Binomial(), **options).fit()
+
+
+def statsmodels_point(frame, method):
+    """The estimate alone, with no standard error."""
+    x, a, y = sm.add_constant(frame.to_numpy()[:, :-2]), frame.A.to_numpy(), frame.Y.to_numpy()
+    if method == "naive":
+        return sm.OLS(y, sm.add_constant(a)).fit(cov_type="HC0").bse
+    if method == "ipw":
+        g = _logistic(a, x).predict(x)
+        return np.mean(a * y / g - (1 - a) * y / (1 - g))
+    fit = _logistic(y, np.column_stack([x, a]))
+    return np.mean(fit.predict(np.column_stack([x, 1 + 0 * a])) - fit.predict(np.column_stack([x, 0 * a])))
+
+
+def statsmodels_over_time(frame, times):
+    """Longitudinal TMLE of always against never, sharing the propensities and the last regression."""
+    data, ones = sm.add_constant(frame.to_numpy()), np.ones((len(frame), 1))
+    treatments = [2 * t + 1 for t in range(1, times + 1)]
+    chances = [_logistic(data[:, at], data[:, :at]).predict() for at in treatments]
+    last, influence = _logistic(data[:, -1], data[:, :-1]), []
+    for level in (1, 0):
+        follows = np.cumprod(data[:, treatments] == level, axis=1)
+        weights = follows / np.cumprod(
+            np.maximum(np.transpose(chances if level else 1 - np.array(chances)), 0.01), axis=1
+        )
+        regime, value, total = data.copy(), data[:, -1], 0
+        regime[:, treatments] = level
+        for t, at in reversed(list(enumerate(treatments))):
+            fit = last if t == times - 1 else _logistic(value, data[:, : at + 1])
+            offset, used = logit(fit.predict(regime[:, : at + 1])), follows[:, t] > 0
+            updated = expit(
+                offset + _logistic(value[used], ones[used], offset=offset[used], var_weights=weights[used, t]).params
+            )
+            total, value = total + weights[:, t] * (value - updated), updated
+        influence.append(total + value)
+    return np.mean(influence[0] - influence[1]), np.std(influence[0] - influence[1]) / np.sqrt(len(frame))
+
+
+R_TMLE = """
+suppressMessages(library(tmle)); d <- read.csv(commandArgs(TRUE)[1]); W <- d[, 1:(ncol(d) - 2)]
+terms <- paste(names(W), collapse = " + ")
+fit <- function() tmle(d$Y, d$A, W, Qform = paste("Y ~ A +", terms), gform = paste("A ~", terms), cvQinit = FALSE)
+invisible(fit()); cat(median(replicate(20, sum(system.time(fit())[1:2]))))
+"""
+
+
+def r_tmle_seconds(frame):
+    """None unless `Rscript` with the package tmle is on the path."""
+    if not shutil.which("Rscript"):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(path := f"{folder}/data.csv", index=False)
+        result = subprocess.run(["Rscript", "-e", R_TMLE, path], capture_output=True, text=True)
+    return None if result.returncode else float(result.stdout)

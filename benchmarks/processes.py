@@ -1,0 +1,47 @@
+"""The processes that the benchmarks run."""
+
+
+def point(n, p, **keys):
+    """A binary treatment with `p` correlated covariates."""
+    index = "sum(X[j] / j^2 for j in 1..p)"
+    variables = {
+        "X[1..p]": "mvnormal(0, ar1(p, 0.5))",
+        "A": f"bernoulli(expit(0.8 * {index}))",
+        "Y": f"normal(A * (0.5 + 0.7 * {index}) + X2, 1)",
+    }
+    return _study(n, {"p": p}, variables, {"treatment": "A", "outcome": "Y"}) | keys
+
+
+def untuned(n, **keys):
+    """Skewed, discrete and bounded covariates and a binary outcome. Nothing was tuned on it."""
+    variables = {
+        "age": "uniform(20, 80)",
+        "income": "lognormal(0, 0.6)",
+        "visits": "poisson(2)",
+        "smoker": "bernoulli(0.3)",
+        "score": "logistic(0.02 * age, 1)",
+        "A": "bernoulli(expit(-1 + 0.02*age - 0.3*income + 0.2*smoker + 0.1*visits))",
+        "Y": "bernoulli(expit(-2 + 0.6*A + 0.02*age + 0.3*sin(score) + 0.5*smoker - 0.2*income))",
+    }
+    return _study(n, {}, variables, {"treatment": "A", "outcome": "Y"}) | keys
+
+
+def over_time(n, times, **keys):
+    block = {
+        "L[t]": "normal(0.5*W + 0.3*L[t-1] - 0.4*A[t-1], 1)",
+        "A[t]": "bernoulli(expit(0.4*L[t] + ifelse(t == 1, 0, stay*(2*A[t-1] - 1))))",
+    }
+    variables = {
+        "W": "normal(0, 1)",
+        "L[0]": 0,
+        "A[0]": 0,
+        "for t in 1..T": block,
+        "Y": "bernoulli(expit(-0.5 + 0.3*W + 0.6*L[T] - 0.3*A[T]))",
+    }
+    parameters = {"T": times, "stay": "log(T)"}  # so that some rows follow each regime to the end
+    return _study(n, parameters, variables, {"treatment": "A[1..T]", "outcome": "Y"}) | {"estimators": "tmle"} | keys
+
+
+def _study(n, parameters, variables, roles):
+    dgp = {"parameters": parameters, "variables": variables}
+    return {"replicates": 1, "dgp": dgp, "roles": roles, "grid": {"n": n}, "decomposition": False}
