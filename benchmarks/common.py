@@ -44,7 +44,7 @@ def cpu_seconds(function):
 
 def per_call(function, budget=1.0):
     """The median CPU time of `function(i)`, after one call that pays for imports."""
-    if (first := cpu_seconds(lambda: function(0))) > 10 * budget:
+    if (first := cpu_seconds(lambda: function(0))) > max(3 * budget, 1):
         return first
     times = []
     while not times or sum(times) < budget:
@@ -60,8 +60,8 @@ def per_replicate(study, budget=1.0):
         loaded = st.load(study, {"replicates": count})
         return cpu_seconds(lambda: st.run(loaded, jobs=1, progress=False))
 
-    run(1)
     count, seconds = 1, run(1)
+    seconds = run(1) if seconds < 3 else seconds  # the first also pays for imports and truths
     while seconds < budget / 2:
         count = max(2 * count, min(int(count * budget / seconds), 30 * count))
         seconds = run(count)

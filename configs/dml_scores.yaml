@@ -2,7 +2,7 @@
 name: dml_scores
 title: Three scores for the ATE, with GLMs and with forests
 seed: 1
-replicates: 200
+replicates: 100
 
 dgp:
   parameters:

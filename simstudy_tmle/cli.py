@@ -1,6 +1,7 @@
 """The command line: arguments and printing only. Each command imports what it needs, so that `--help` is quick."""
 
 import gc
+import io
 import os
 import sys
 from pathlib import Path
@@ -267,6 +268,8 @@ def schema() -> None:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # matrices are small, and idle BLAS threads spin
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # else a fifth of start-up goes on searching the imports for garbage
     try:
         app(prog_name="simstudy-tmle")

@@ -56,6 +56,7 @@ def test_the_sandwich_is_the_derivative_of_the_estimate_in_each_rows_weight(name
         ),
         60,
     )
+    copies *= 20 if name == "att" else 1  # a smaller step, since a probability there lies next to its bound
     analysis = keys.get("analysis", {}) | {"outcome_range": [-15, 15]}
     estimators = EVERY_METHOD | ({} if name == "att" else TARGETED)
     if name in ("probit", "survival"):

@@ -1,0 +1,8 @@
+"""All the benchmarks, in about half an hour. Each module also runs alone."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+for name in ("vanishing", "targets", "wide", "scaling"):
+    subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)

@@ -1,0 +1,82 @@
+"""Every example in the manual runs, and every link leads somewhere."""
+
+import re
+import shlex
+
+import pytest
+from helpers import ROOT, cli, run, write
+from ruamel.yaml import YAML
+
+import simstudy_tmle as st
+from simstudy_tmle.columns import VALUES
+from simstudy_tmle.study.examples import examples, shipped
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("studies/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
+
+
+@pages_with("yaml")
+def test_study_files(page, tmp_path):
+    """A fragment replaces keys of the starter study."""
+    for block in blocks(page, "yaml"):
+        keys = YAML(typ="safe", pure=True).load(block)
+        study = (
+            st.load(write(tmp_path, block)) if {"dgp", "grid"} <= set(keys) else st.load(examples()["starter"], keys)
+        )
+        assert study.rows > 0
+
+
+@pages_with("python")
+def test_python(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("vanishing_term", out="results/vanishing_term", replicates=3)
+    names = {"st": st, "__name__": "example"}
+    for block in blocks(page, "python"):
+        exec(block, names)
+    assert len(names) > 3
+
+
+def test_the_tutorial(tmp_path):
+    page = ROOT / "docs" / "tutorial.md"
+    write(tmp_path, blocks(page, "yaml")[0], "first.yaml")
+    for line in "".join(blocks(page, "console")).splitlines():
+        result = cli(*shlex.split(line)[2:], cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+    wrong = (
+        st.read_results(tmp_path / "results/first")
+        .summary()
+        .query("scenario == 'wrong' and confounding == 0.5 and n == 800")
+    )
+    gcomp, aipw, _ = wrong.itertuples()
+    assert (
+        gcomp.bias == pytest.approx(gcomp.plugin_bias_mean, abs=4 * gcomp.bias_mcse)
+        and gcomp.bias > 20 * gcomp.bias_mcse
+    )
+    assert abs(aipw.bias) < 4 * aipw.bias_mcse and aipw.model_se > aipw.sd
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_result_column_is_described():
+    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    assert [name for name in VALUES if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("name", shipped())
+def test_a_shipped_study_has_a_page_and_a_current_archive(name):
+    [archive] = (ROOT / "results" / "archive" / name).iterdir()
+    assert archive.name in (ROOT / "studies" / f"{name}.md").read_text(encoding="utf-8")
+    assert (archive / "study.yaml").read_text(encoding="utf-8") == st.load(name).text
