@@ -51,9 +51,7 @@ def jobs(seconds=60):
         study = processes.point(1000, 10, analysis=DML | models)
         study["replicates"] = int(seconds / common.per_replicate(study))
         one, two, dask = run(study, "--jobs", 1).wall, run(study, "--jobs", 2).wall, on_dask(study).wall
-        print(
-            f"{name}: one job {one:.0f} s; two are {one / two:.2f}x (target 1.7); Dask takes {dask / two:.2f} of two (1.15)"
-        )
+        print(f"{name}: one job {one:.0f} s; two {one / two:.2f}x (target 1.7); Dask/two {dask / two:.2f} (1.15)")
 
 
 def sizes():

@@ -138,10 +138,7 @@ def _backfit(x: Array, y: Array, widths: Array) -> Predictor:
         if np.abs(residual - before).max() <= tolerance:
             break
     level = y.mean() - levels.sum()
-    return lambda new: (
-        level
-        + total(each.at(column, partial) for each, column, partial in zip(smoothers, new.T, partials, strict=True))
-    )
+    return lambda new: level + total(map(_Smoother.at, smoothers, new.T, list(partials)))
 
 
 def _cross_validated(training: Training, additive: bool) -> Array:

@@ -97,7 +97,8 @@ def test_an_edited_plugin_is_recomputed(tmp_path):
         st.load_plugin(
             write(
                 tmp_path,
-                f"import simstudy_tmle as st\ndef part(): return {value}\n@st.estimator\ndef fixed(data, fits): return part()\n",
+                f"import simstudy_tmle as st\ndef part(): return {value}\n"
+                "@st.estimator\ndef fixed(data, fits): return part()\n",
                 "plugin.py",
             )
         )
