@@ -60,11 +60,12 @@ def released() -> Iterator[None]:
     """Free a block's arrays when it ends. Fits and their caches refer to each other, so they wait for the collector,
     which counts objects and not bytes. Paused, it leaves them all young, and collecting those is quick.
     """
-    was_enabled = gc.isenabled()
+    was_enabled, collections = gc.isenabled(), gc.get_stats()[1]["collections"]
     gc.disable()
     try:
         yield
     finally:
-        gc.collect(1)
+        aged = was_enabled and gc.get_stats()[1]["collections"] > collections  # by blocks of resamples within it
+        gc.collect(2 if aged else 1)
         if was_enabled:
             gc.enable()

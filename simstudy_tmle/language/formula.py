@@ -191,12 +191,17 @@ class _Algebra:
         if not isinstance(node, Call) or function not in ("i", "factor", "poly", "ns"):
             return Factor(self.scope.resolve(node))
         if function in ("i", "factor"):
-            return Factor(self.scope.resolve(bind(node, ("x",))[0]), "value" if function == "i" else "factor")
+            return Factor(self.scope.resolve(_bare(bind(node, ("x",))[0])), "value" if function == "i" else "factor")
         value, size = bind(node, ("x", "degree" if function == "poly" else "df"))
         if (columns := self.scope.whole(size)) < 1:
             raise InputError(f"{function}() needs at least 1 basis function, not {columns}")
         enforce("basis functions in poly or ns", columns)
-        return Factor(self.scope.resolve(value), "poly" if function == "poly" else "ns", columns)
+        return Factor(self.scope.resolve(_bare(value)), "poly" if function == "poly" else "ns", columns)
+
+
+def _bare(node: Node) -> Node:
+    """An argument is arithmetic already, but R users wrap it in I() all the same."""
+    return bind(node, ("x",))[0] if isinstance(node, Call) and node.function.lower() == "i" else node
 
 
 def _is_call(node: Node, *functions: str) -> bool:

@@ -211,3 +211,8 @@ def test_a_known_propensity_is_bounded_only_on_request():
     assert estimate(frame, analysis={"propensity": {"known": 0.001}, "clip": 0.01}, **keys).estimate[
         0
     ] == pytest.approx(25)
+
+
+def test_an_argument_may_be_wrapped_in_i():
+    wrapped, bare = (fitted(POINT, f"a + ns({argument}, 3)")[1] for argument in ("I(x1 + x2)", "x1 + x2"))
+    assert (wrapped == bare).all()

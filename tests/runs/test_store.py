@@ -1,6 +1,7 @@
 """Finished work is never lost, and old and new rows are never mixed."""
 
 import errno
+import gc
 import json
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ from helpers import BASE_TEXT, DATA, KEY, assert_same_rows, run, study, write
 
 import simstudy_tmle as st
 from simstudy_tmle import version
+from simstudy_tmle.estimators.nuisances import Nuisances
 from simstudy_tmle.runner import gather, pools
 from simstudy_tmle.study import sizes
 
@@ -205,3 +207,8 @@ def test_a_folder_of_format_version_1_opens_whole():
     for measure in ("bias", "coverage", "interaction_sd"):
         assert list(results.summary()[measure]) == pytest.approx(list(stored[measure]))
     assert st.load(folder / "study.yaml").rows == len(results.replicates)
+
+
+def test_a_block_with_resamples_leaves_nothing_behind():
+    run(study(analysis={"se": "bootstrap", "resamples": 5}))
+    assert not [each for each in gc.get_objects() if type(each) is Nuisances]
