@@ -14,7 +14,7 @@ dgp:
 
 roles: {treatment: A, outcome: Y}
 grid:
-  n: [600, 2400]
+  n: [2400]
 decomposition: false
 
 analysis:

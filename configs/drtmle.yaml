@@ -14,7 +14,7 @@ dgp:
 roles: {treatment: A, outcome: Y}
 estimands: [ate]
 grid:
-  n: [500, 1000, 2000, 5000]
+  n: [500, 1000, 5000]
 
 analysis:
   outcome_fit: per_arm

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage: archives.sh COMMAND STUDY...
-# Runs each shipped study, replaces its committed archive, and points its page at the new one.
+# Runs each shipped study, replaces its committed archive, and points the pages at the new one.
 set -eu
 command=$1
 shift
@@ -10,7 +10,8 @@ for study in "$@"; do
     for old in "results/archive/$study"/*; do
         [ "$(basename "$old")" = "$(basename "$new")" ] || rm -r "$old"
     done
-    page="studies/$study.md"
-    sed "s|archive/$study/[^/)]*|archive/$study/$(basename "$new")|g" "$page" > "$page.new"
-    mv "$page.new" "$page"
+    for page in README.md "studies/$study.md"; do
+        sed "s|archive/$study/[^/)]*|archive/$study/$(basename "$new")|g" "$page" > "$page.new"
+        mv "$page.new" "$page"
+    done
 done
