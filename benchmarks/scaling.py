@@ -56,7 +56,7 @@ def jobs(seconds=60):
 
 def sizes():
     small = processes.point(
-        30, 1, estimators=["naive", "gcomp"], estimands=["ate", "att", "mean(treated)", "mean(control)"]
+        30, 2, estimators=["naive", "gcomp"], estimands=["ate", "att", "mean(treated)", "mean(control)"]
     )
     start_up, rerun = (run(small | {"replicates": count}, again=True).wall for count in (1, 12_500))
     print(f"rerun of 100,000 rows: {rerun - start_up:.2f} s beyond start-up (limit 1)")

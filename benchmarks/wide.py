@@ -48,7 +48,10 @@ def scaled(*steps):
 
 def features():
     logistic_cv = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss")
-    stack = ensemble.StackingClassifier([("glm", linear_model.LogisticRegression()), ("ridge", scaled(logistic_cv()))])
+    stack = ensemble.StackingClassifier(
+        [("glm", linear_model.LogisticRegression()), ("ridge", scaled(logistic_cv()))],
+        linear_model.LogisticRegression(),
+    )
     simple = {
         name: ({"estimators": name}, "statsmodels", partial(peers.statsmodels_point, method=name), SIZES[-1])
         for name in ("naive", "gcomp", "ipw")

@@ -60,12 +60,13 @@ def released() -> Iterator[None]:
     """Free a block's arrays when it ends. Fits and their caches refer to each other, so they wait for the collector,
     which counts objects and not bytes. Paused, it leaves them all young, and collecting those is quick.
     """
-    was_enabled, collections = gc.isenabled(), gc.get_stats()[1]["collections"]
+    was_enabled, before = gc.isenabled(), gc.get_stats()
     gc.disable()
     try:
         yield
     finally:
-        aged = was_enabled and gc.get_stats()[1]["collections"] > collections  # by blocks of resamples within it
-        gc.collect(2 if aged else 1)
+        # A block within this one, of resamples or repeats, has aged this one's objects by a generation.
+        aged = [age + 1 for age, stats in enumerate(gc.get_stats()[:2]) if stats != before[age]]
+        gc.collect(max(aged, default=0))
         if was_enabled:
             gc.enable()

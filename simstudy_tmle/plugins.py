@@ -79,8 +79,12 @@ def registered(kind: str, built_in: Sequence[str] = ()) -> dict[str, Plugin]:
 
 def pinned(plugin: Plugin) -> Plugin:
     """The plugin with the digest of its code and of the values that it refers to now."""
-    digest = hashlib.sha256("\n".join(_describe(plugin.function, set())).encode()).hexdigest()
-    return Plugin(plugin.name, plugin.function, plugin.options, digest)
+    return Plugin(plugin.name, plugin.function, plugin.options, digest_of(plugin.function))
+
+
+def digest_of(*values: Any) -> str:
+    lines = (line for value in values for line in _describe(value, set()))
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 
 def load_plugin(path: str | Path) -> None:

@@ -61,14 +61,18 @@ class Policy:
         """The rows on which weights and residuals are evaluated. For followers they are the observed ones."""
         if self.stochastic:
             return rows
-        values = rows.cached(("path", self.regime), None, lambda: self._set_treatments(rows), lasting=True)
-        return rows.setting(values, self.regime)
+        token = self.regime.digest
+
+        def view() -> Rows:
+            return rows.setting(rows.cached(("path", token), None, lambda: self._set_treatments(rows), True), token)
+
+        return rows.cached(("path", token), None, view)
 
     def _set_treatments(self, rows: Rows) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for index, (step, rule) in enumerate(zip(self.layout.steps, self.regime.rules, strict=True)):
             if rule and step.treatment:
-                value = evaluate(rule, rows.setting(values, self.regime))
+                value = evaluate(rule, rows.setting(values, self.regime.digest))
                 if not isinstance(rule, Number):
                     with located(self.regime.place):
                         check_treatment(self.regime, step, np.asarray(masked(value, rows.at_risk(index))))

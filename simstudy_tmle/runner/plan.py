@@ -143,5 +143,7 @@ class Queue:
         seconds = min(max((time.monotonic() - self.started) / 20, SHORTEST_TASK), LONGEST_TASK)
         if workers > 1 and len(self.work) < 50:  # towards the end, so that the workers finish together
             seconds = max(min(seconds, (self.seconds_left() + cost * len(whole.replicates)) / (2 * workers)), 0.1)
+        elif cost * block < LONGEST_TASK:  # a part of a block costs more for each replicate
+            seconds = max(seconds, cost * (block + 0.5))
         size = min(int(seconds / cost), MOST_ROWS_IN_TASK * len(whole.replicates) // whole.rows)
         return max(size // block * block if size > block else size, 1)

@@ -120,14 +120,15 @@ class Slot:
         return Model(name, formula, params)
 
     def _sklearn(self, learner: Any, formula: Formula, params: dict[str, Any]) -> Model:
-        import joblib
         from sklearn.base import is_classifier
 
         template = learner_params.sklearn_estimator(learner, params)
         if is_classifier(template) and self.probability is False:
             response = _SIGNED if self.response == "signed" else f"continuous {self.response}"
             raise InputError(f"{type(template).__name__} is a classifier, which cannot fit a {response}")
-        return Model("sklearn", formula, template=template, template_digest=joblib.hash(template))
+        parts = [template, *(part for part in template.get_params().values() if hasattr(part, "get_params"))]
+        digest = plugins.digest_of(template, *map(type, parts))  # the user's own classes count by their code
+        return Model("sklearn", formula, template=template, template_digest=digest)
 
     def _super_learner(self, layer: ModelLayer, params: dict[str, Any], features: Written | None) -> Model:
         if not layer.get("library", Written([], Place())).value:

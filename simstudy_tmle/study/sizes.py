@@ -9,8 +9,8 @@ from simstudy_tmle.study.model import CONTINUOUS, Analysis, Layout
 
 VALUES_IN_CACHE = 2**17  # of one array over a block's replicates, folds and rows
 VALUES_IN_BLOCK = 2**23  # what the allocator keeps between blocks
-FEWEST_ROWS = 24_000  # below it, the interpreter takes longer than the arithmetic
-MOST_VALUES = 2**25
+FEWEST_ROWS = 32_000  # below it, the interpreter takes longer than the arithmetic
+MOST_VALUES = 2**26
 LARGEST_BLOCK = 256
 
 

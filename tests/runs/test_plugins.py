@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import BINARY, OVER_TIME, POINT, TIME_ROLES, assert_same_rows, rows, run, study
+from sklearn.linear_model import LinearRegression
 
 import simstudy_tmle as st
 
@@ -103,3 +104,15 @@ def test_a_built_in_name_cannot_be_taken():
     st.estimator(lambda data, fits: 0, name="tmle")
     with pytest.raises(st.InputError, match="built-in"):
         st.load(study())
+
+
+def test_an_edited_scikit_learn_class_is_recomputed(tmp_path):
+    def estimates(slope):
+        class Line(LinearRegression):
+            def predict(self, x):
+                return slope * x[:, -1]
+
+        spec = study(estimators="gcomp", analysis={"outcome": Line()}, decomposition=False)
+        return list(run(spec, out=tmp_path).replicates.estimate)
+
+    assert [estimates(1), estimates(2)] == [pytest.approx([1] * 3), pytest.approx([2] * 3)]
