@@ -138,7 +138,7 @@ def _backfit(x: Array, y: Array, widths: Array) -> Predictor:
         if np.abs(residual - before).max() <= tolerance:
             break
     level = y.mean() - levels.sum()
-    return lambda new: level + total(map(_Smoother.at, smoothers, new.T, list(partials)))
+    return lambda new: level + total(each.at(new[:, j], partials[j]) for j, each in enumerate(smoothers))
 
 
 def _cross_validated(training: Training, additive: bool) -> Array:
