@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -50,13 +52,8 @@ class Weights:
 
         def compute() -> Any:
             factors = [self.product(rows, index - 1)] if index else []
-            first, *others = [
-                *factors,
-                *(self._factor(law, rows, index)[1] for law in self._denominators(rows, index)),
-            ] or [1.0]
-            for factor in others:
-                first = first * factor
-            return first
+            factors += [self._factor(law, rows, index)[1] for law in self._denominators(rows, index)]
+            return reduce(operator.mul, factors or [1.0])
 
         return rows.cached((self, "product", index), self.policy.layout.steps[index].known, compute)
 

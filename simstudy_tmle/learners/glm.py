@@ -16,6 +16,7 @@ from simstudy_tmle.learners.linear_algebra import ALIASED, Basis, gram, project,
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import Model
 
+BATCHED = (("gaussian", "identity"), ("binomial", "logit"))  # families and links; both are canonical
 WORTH_SORTING = 30  # folds times columns, past which sorting the rows by fold costs less than it saves
 
 _STATSMODELS_LINKS = {
@@ -156,7 +157,7 @@ class Glm(LinearFit):
 
     def _score_weight(self, predictor: Array) -> Any:
         """What multiplies a row's residual in the score; 1 under the two canonical links."""
-        if (self.family, self.link) in (("gaussian", "identity"), ("binomial", "logit")):
+        if (self.family, self.link) in BATCHED:
             return 1.0
         return self._slope(predictor) / self._family.variance(self._mean(predictor))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import logit
+from simstudy_tmle.arrays import logit, total
 
 
 def combine(kind: str, means: Sequence[Any]) -> Any:
@@ -23,8 +23,7 @@ def gradient(kind: str, means: Sequence[Any]) -> list[Any]:
 
 
 def linear(slopes: Sequence[Any], values: Sequence[Any]) -> Any:
-    first, *others = (slope * value for slope, value in zip(slopes, values, strict=True))
-    return sum(others, first)
+    return total(slope * value for slope, value in zip(slopes, values, strict=True))
 
 
 def is_defined(kind: str, mean: Any, margin: float = 0.0) -> Any:

@@ -7,6 +7,7 @@ from functools import cache
 from importlib import metadata
 
 from simstudy_tmle import version
+from simstudy_tmle.learners.glm import BATCHED
 from simstudy_tmle.study.model import Analysis, Cell, Model, Study
 
 
@@ -22,11 +23,7 @@ def release_of(library: str) -> str:
 
 def _library(model: Model) -> str | None:
     if model.learner == "glm":
-        return (
-            None
-            if (model.params["family"], model.params["link"]) in (("gaussian", "identity"), ("binomial", "logit"))
-            else "statsmodels"
-        )
+        return None if (model.params["family"], model.params["link"]) in BATCHED else "statsmodels"
     return {"forest": "lightgbm", "boosting": "lightgbm", "sklearn": "scikit-learn", "lasso": "scikit-learn"}.get(
         model.learner
     )
