@@ -42,6 +42,13 @@ def masked(values: Any, mask: Array | None) -> Any:
     return values if mask is None else np.where(mask, values, 0.0)
 
 
+def extremes(values: Array, mask: Array | None) -> tuple[Array, Array]:
+    """The least and the greatest value in the rows of `mask`, blanks aside."""
+    if mask is not None:
+        values = np.where(mask, values, np.nan)
+    return np.fmin.reduce(values, axis=-1, keepdims=True), np.fmax.reduce(values, axis=-1, keepdims=True)
+
+
 def both(first: Array | None, second: Array | None) -> Array | None:
     """The intersection of two masks, either of which may be absent."""
     if first is None or second is None:

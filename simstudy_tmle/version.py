@@ -3,7 +3,7 @@
 __version__ = "0.1.0"
 
 # Part of every fingerprint. Raise it with any change that moves a stored number, so that old parts are not reused.
-NUMERICAL_VERSION = 1
+NUMERICAL_VERSION = 2
 
 # The layout of results folders and archives. Raise it only together with a migration and a test of it.
 FORMAT_VERSION = 1

@@ -23,12 +23,12 @@ from simstudy_tmle.estimators.fluctuation import Scale, logistic_epsilon
 from simstudy_tmle.estimators.influence import Functions, MeanFit, next_value
 from simstudy_tmle.estimators.methods import checked_weights
 from simstudy_tmle.estimators.nuisances import Nuisances
+from simstudy_tmle.estimators.reductions import fit_reduction
 from simstudy_tmle.estimators.weights import Weights
-from simstudy_tmle.learners import fitting
-from simstudy_tmle.learners.base import Fixed, Task
+from simstudy_tmle.learners.base import Fixed
 from simstudy_tmle.learners.issues import Issues
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.study.model import Analysis, Layout, Mean, Model
+from simstudy_tmle.study.model import Analysis, Layout, Mean, Reduction
 
 REDUCED_LAYOUT = Layout(("Qn", "gn"), (), (), False, False)
 SMALLEST_PROBABILITY = 1e-8
@@ -85,11 +85,12 @@ class Round:
         fold = None if rows.fold is None else rows.fold[self.chosen]
         return Rows(REDUCED_LAYOUT, {"Qn": state.outcome, "gn": state.propensity}, state.outcome.shape, streams, fold)
 
-    def _reduced(self, name: str, model: Model, inputs: Rows, response: Callable[[], Array], among: Any = 1.0) -> Array:
+    def _reduced(
+        self, name: str, reduction: Reduction, inputs: Rows, response: Callable[[], Array], among: Array | None = None
+    ) -> Array:
         if name not in self.fitted:
-            train = self.arm.nuisances.train[self.chosen] * among
-            task = Task(inputs.with_fold(None), 0, response(), train, name, name == "reduced propensity")
-            self.fitted[name] = fitting.fit(model, task)
+            train, among = self.arm.nuisances.train[self.chosen], np.ones(inputs.shape) if among is None else among
+            self.fitted[name] = fit_reduction(reduction, inputs, response(), among, train, name)
             self.issues.rest_on(self.fitted[name].issues)
         return self.fitted[name](inputs)
 

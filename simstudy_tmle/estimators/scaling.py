@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.arrays import Array, extremes
 from simstudy_tmle.learners.issues import Issues
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import Model
@@ -20,12 +20,6 @@ def scales_outcome(model: Model | None, rows: Rows) -> bool:
     """Whether a model works on the scaled outcome."""
     members = model.members if model and not rows.layout.binary_outcome else ()
     return any(member.learner == "glm" and member.params["family"] == "binomial" for member in members)
-
-
-def extremes(values: Array, mask: Array | None) -> Limits:
-    if mask is not None:
-        values = np.where(mask, values, np.nan)
-    return np.fmin.reduce(values, axis=-1, keepdims=True), np.fmax.reduce(values, axis=-1, keepdims=True)
 
 
 def outcome_limits(

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable
 from functools import partial
 
+from simstudy_tmle.arrays import extremes
 from simstudy_tmle.estimators.fluctuation import Scale, Targeted
 from simstudy_tmle.estimators.influence import next_value
 from simstudy_tmle.estimators.nuisances import Nuisances
-from simstudy_tmle.estimators.scaling import Limits, extremes, outcome_limits, scales_outcome
+from simstudy_tmle.estimators.scaling import Limits, outcome_limits, scales_outcome
 from simstudy_tmle.estimators.weights import Weights
 from simstudy_tmle.learners.base import Fit
 from simstudy_tmle.learners.issues import Issues

@@ -6,12 +6,11 @@ from functools import reduce
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, masked, row_mean
+from simstudy_tmle.arrays import Array, extremes, masked, row_mean
 from simstudy_tmle.columns import BY_TIME
 from simstudy_tmle.estimators.fluctuation import Targeted
 from simstudy_tmle.estimators.influence import MeanFit
 from simstudy_tmle.estimators.sample import Estimate
-from simstudy_tmle.estimators.scaling import extremes
 from simstudy_tmle.study.model import Analysis, Estimand
 
 

@@ -46,8 +46,10 @@ class LinearFit(FormulaFit):
         """The coefficients of a design's own columns. Designs differ in their centres, which the intercept absorbs."""
         if self.basis.transform is not None:
             coefficients = coefficients @ self.basis.transform
-        shifted = coefficients.copy()
-        shifted[..., 0] += np.vecdot(coefficients, design.centre - self.centre)
+        shift = np.vecdot(coefficients, design.centre - self.centre)
+        shifted = np.empty((*shift.shape, coefficients.shape[2]))
+        shifted[:] = coefficients
+        shifted[..., 0] += shift
         return shifted
 
     def predictor(self, coefficients: Array, design: Design) -> Array:

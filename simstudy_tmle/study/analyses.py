@@ -15,7 +15,7 @@ from simstudy_tmle.study import methods
 from simstudy_tmle.study.document import Document, KeyPath
 from simstudy_tmle.study.estimands import per_time, scope_at
 from simstudy_tmle.study.layers import Layer, Written, merge, read_layer, report_clashes
-from simstudy_tmle.study.model import CONTINUOUS, Analysis, Bounds, Estimand, Layout, Model, Reductions, Step
+from simstudy_tmle.study.model import CONTINUOUS, Analysis, Bounds, Estimand, Layout, Model, Reduction, Reductions, Step
 from simstudy_tmle.study.nuisance_models import Slot, param_value
 from simstudy_tmle.study.schema import EstimatorSpec, Question, Settings
 
@@ -212,7 +212,7 @@ class _Settings:
         tol = self.number("tol", 0, 1e300) if self["tol"] else None
         return Reductions(outcome, propensity, residual, max_iter, tol) if outcome and propensity else None
 
-    def reduced(self, key: str, inputs: tuple[str, ...], response: str) -> Model | None:
+    def reduced(self, key: str, inputs: tuple[str, ...], response: str) -> Reduction | None:
         with self.problems.at(self.at(key)):
             if len(self[key]) > 1:
                 raise InputError(f"{key} is one model")
@@ -223,5 +223,6 @@ class _Settings:
             why = f"cannot be used here: {key} is a model in {' and '.join(inputs)}"
             scope = replace(self.scope, columns=inputs, refused=dict.fromkeys(("gn", "Qn", *self.layout.columns), why))
             default = [Factor(Name(name)) for name in inputs]
-            return Slot(scope, default, response, response != "signed", can_be_fixed=False).model(layer, self.at(key))
+            slot = Slot(scope, default, response, response != "signed", can_be_fixed=False)
+            return Reduction(slot.model(layer, self.at(key)), is_default=not self[key])
         return None

@@ -175,15 +175,23 @@ class Bounds:
 
 
 @dataclass(frozen=True)
+class Reduction:
+    """A model that was written is cross-fitted with the others. The default spline is not."""
+
+    model: Model
+    is_default: bool
+
+
+@dataclass(frozen=True)
 class Reductions:
     """The settings of `drtmle`. `residual` is the model of gr2, and None under the bivariate construction.
 
     With no `tol`, the scores are judged against their own standard errors.
     """
 
-    outcome: Model
-    propensity: Model
-    residual: Model | None
+    outcome: Reduction
+    propensity: Reduction
+    residual: Reduction | None
     max_iter: int
     tol: float | None
 
@@ -223,7 +231,7 @@ class Analysis(_Identified):
     @property
     def reduced_models(self) -> list[Model]:
         reduced = self.reductions and (self.reductions.outcome, self.reductions.propensity, self.reductions.residual)
-        return [member for model in reduced or () if model for member in model.members]
+        return [member for each in reduced or () if each for member in each.model.members]
 
     @property
     def models(self) -> list[Model]:

@@ -116,6 +116,23 @@ def test_drtmle_solves_its_three_scores(reduction, folds):
     assert found[["score_eif", "score_propensity", "score_outcome"]].abs().max().max() <= 1e-4
 
 
+@pytest.mark.parametrize("outcome", ["a + x1", "a*x2 + x1"])
+@pytest.mark.parametrize("reduction", ["univariate", "bivariate"])
+def test_default_reductions_keep_the_standard_error_near_the_spread(outcome, reduction):
+    """With `a + x1`, a fold's fitted outcome takes two values, and those of the held-out rows are two others."""
+    analysis = {"folds": 2, "outcome": outcome, "reduction": reduction}
+    found = rows(POINT, 250, 80, estimators="drtmle", analysis=analysis, decomposition=False)
+    assert found.se.max() < 2.5 * found.estimate.std()
+    assert found.se.median() > 0.6 * found.estimate.std()
+
+
+def test_a_written_reduction_that_extrapolates_says_so():
+    analysis = {"folds": 2, "outcome": "a + x1", "reduced_outcome": "ns(gn, 3)", "reduced_propensity": "ns(Qn, 3)"}
+    found = rows(POINT, 250, 40, estimators="drtmle", analysis=analysis, decomposition=False)
+    inflated = found[found.se > 10 * found.estimate.std()]
+    assert len(inflated) and inflated.message.str.contains("extrapolates").all()
+
+
 def test_drtmle_warns_at_max_iter():
     found = rows(BINARY, estimators="drtmle", analysis={"max_iter": 2, "tol": 0}, decomposition=False)
     assert set(found.rounds) == {2} and found.message.str.contains("max_iter").all()
