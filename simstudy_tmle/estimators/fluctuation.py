@@ -13,6 +13,7 @@ from simstudy_tmle.estimators.scaling import Limits
 from simstudy_tmle.learners import newton
 from simstudy_tmle.learners.base import Fit
 from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.learners.likelihoods import Logistic
 from simstudy_tmle.process.rows import Rows
 
 SMALLEST_BOUND = 1e-12  # keeps the logit of a fit that is exactly 0 or 1 finite
@@ -33,7 +34,7 @@ def logistic_epsilon(response: Array, odds: Array, weights: Array, covariate: Ar
         return np.broadcast_to(values, shape).reshape(-1, 1, shape[2])
 
     matrix = np.ones((shape[0] * shape[1], 1, 1)) if covariate is None else flat(covariate)
-    likelihood = newton.Logistic(matrix, flat(response), flat(weights), flat(odds))
+    likelihood = Logistic(matrix, flat(response), flat(weights), flat(odds))
     start, reach = np.zeros((len(matrix), 1, 1)), np.abs(matrix).max(axis=-1)
     solution = newton.maximise(likelihood, start, reach, np.zeros((len(matrix), 1), bool), tolerance=TOLERANCE)
     issues.fail(solution.unconverged.reshape(shape[:2]), "the targeting step did not converge")

@@ -1,33 +1,26 @@
-"""Unpenalised GLMs. Least squares and logistic fits are solved for the whole block; statsmodels serves the others."""
+"""Unpenalised GLMs, solved for the whole block."""
 
 from __future__ import annotations
 
-import warnings
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, expit, expit_of_minus, logit, total
+from simstudy_tmle.arrays import Array, expit_of_minus, extremes, logit, total, weighted
 from simstudy_tmle.learners import newton
 from simstudy_tmle.learners.base import FormulaFit, Sensitivities, Task, own_fold
 from simstudy_tmle.learners.design import Design
+from simstudy_tmle.learners.families import Family
+from simstudy_tmle.learners.likelihoods import General, Logistic
 from simstudy_tmle.learners.linear_algebra import ALIASED, Basis, gram, project, solve, unexplained
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import Model
 
-BATCHED = (("gaussian", "identity"), ("binomial", "logit"))  # families and links; both are canonical
 WORTH_SORTING = 30  # folds times columns, past which sorting the rows by fold costs less than it saves
-
-_STATSMODELS_LINKS = {
-    "identity": "Identity",
-    "log": "Log",
-    "logit": "Logit",
-    "probit": "Probit",
-    "cloglog": "CLogLog",
-    "inverse": "InversePower",
-    "sqrt": "Sqrt",
-}
+# Shares by which responses are moved to their mean. That makes the edge of a family's range repel the fit, so ever
+# smaller ones lead to a maximum on the edge, as in an interior-point method.
+SHRINKAGE = np.logspace(-1, -7, 7)
 
 
 class LinearFit(FormulaFit):
@@ -77,28 +70,28 @@ class LinearFit(FormulaFit):
 class Glm(LinearFit):
     def __init__(self, model: Model, task: Task) -> None:
         super().__init__(model, task)
-        self.family, self.link = model.params["family"], model.params["link"]
+        self.family = Family(model.params["family"], model.params["link"])
         self.low, self.width = 0.0, 1.0  # type: Any, Any
         self.response = task.response
-        if self.family == "binomial":
+        if self.family.name == "binomial":
             if not task.probability and task.limits:
                 self.low, self.width = task.limits[0], task.limits[1] - task.limits[0]
             self.response = np.clip((task.response - self.low) / self.width, 0.0, 1.0)
         self.varies = np.isnan(task.constant[..., 0])
         split = task.split if task.train.shape[1] * self.basis.matrix.shape[1] > WORTH_SORTING else None
         self.gram = split.gram(self.basis, task.train) if split else gram(self.basis.matrix, task.train)
-        if (self.family, self.link) == ("gaussian", "identity"):
+        if self.family.is_least_squares:
             self._least_squares()
-        elif (self.family, self.link) == ("binomial", "logit"):
+        elif self.family.is_logistic:
             self._logistic()
         else:
-            self._by_statsmodels()
+            self._general()
 
     @property
     def is_plain_least_squares(self) -> bool:
         """Whether every member is a combination of the same, well conditioned, columns."""
-        linear = (self.family, self.link) == ("gaussian", "identity")
-        return linear and not self.encoder.state and self.basis.transform is None and bool(self.varies.all())
+        plain = not self.encoder.state and self.basis.transform is None
+        return self.family.is_least_squares and plain and bool(self.varies.all())
 
     def _least_squares(self) -> None:
         level = self.task.average if self.formula.intercept else 0.0
@@ -109,7 +102,7 @@ class Glm(LinearFit):
 
     def _logistic(self) -> None:
         """Start from the intercept alone, where the derivatives follow from the Gram matrix."""
-        likelihood = newton.Logistic(self.basis.matrix, self.response, self.task.train)
+        likelihood = Logistic(self.basis.matrix, self.response, self.task.train)
         start, share = np.zeros(self.gram.shape[:3]), np.full((*self.varies.shape, 1), 0.5)
         if self.formula.intercept:
             share = np.clip(likelihood.total[..., :1] / np.maximum(self.task.count, 1), 1e-6, 1 - 1e-6)
@@ -118,70 +111,56 @@ class Glm(LinearFit):
         first = likelihood.total - share * totals, self.gram * (share * (1 - share))[..., None]
         self.report(newton.maximise(likelihood, start, self.basis.reach, ~self.varies, first))
 
-    @cached_property
-    def _family(self) -> Any:
-        from statsmodels.genmod import families
+    def _general(self) -> None:
+        """Start from the fit nearest to a constant. A maximum that is hard to reach is approached from inside."""
+        family, train, matrix = self.family, self.task.train, self.basis.matrix
+        level = np.vecdot(train, np.abs(self.response))[..., None] / np.maximum(self.task.count, 1)
+        level = np.copysign(level, self.task.average) if family.link_name == "inverse" else level
+        likelihood = General(matrix, self.response, train, family, level)
+        kept, wanted = unexplained(self.gram, ALIASED) > ALIASED, self.varies & self._check_responses()
+        start = solve(self.gram, project(matrix, train), kept) * np.where(
+            wanted[..., None], family.link.predictor(level), 0
+        )
+        solution = newton.maximise(likelihood, start, self.basis.reach, ~wanted, kept=kept)
 
-        with warnings.catch_warnings(action="ignore"):
-            return getattr(families, self.family.capitalize())(getattr(families.links, _STATSMODELS_LINKS[self.link])())
+        hard = solution.unconverged | (solution.separated & (not family.is_unconstrained))
+        for share in SHRINKAGE if hard.any() else ():
+            self.response = likelihood.response + share * hard[..., None] * (level - likelihood.response)
+            shrunk = replace(likelihood, response=self.response)
+            tolerance = min(newton.TOLERANCE, 1e-3 * share / train.shape[2])  # well below one row's repulsion
+            inner = newton.maximise(shrunk, start, self.basis.reach, ~hard, None, tolerance, kept, retreats=60)
+            start = np.where(np.isfinite(inner.coefficients), inner.coefficients, start)
+            solution.coefficients[hard], solution.unconverged = start[hard], inner.unconverged
+        if family.name in ("binomial", "poisson"):
+            self.issues.warn(hard, f"the {self.task.label} has fitted values at the edge of its family's range")
+        solution.separated &= ~hard & (family.name in ("binomial", "poisson"))
+        self.report(solution)
 
-    def _by_statsmodels(self) -> None:
-        from statsmodels.genmod.generalized_linear_model import GLM
-
-        label, responses = self.task.label, np.broadcast_to(self.response, self.task.train.shape)
-        self.kept = unexplained(self.gram, ALIASED) > ALIASED
-        self.coefficients = np.zeros(self.kept.shape)
-        for replicate, fold in np.argwhere(self.varies).tolist():
-            rows, kept = self.task.train[replicate, fold] > 0, self.kept[replicate, fold]
-            x, y = self.basis.matrix[replicate][kept][:, rows].T, responses[replicate, fold, rows]
-            scale = np.sqrt((x * x).mean(axis=0))
-            try:
-                if (self.family == "poisson" and y.min() < 0) or (self.family == "gamma" and y.min() <= 0):
-                    raise ValueError(f"the {self.family} family cannot fit the response {y.min():.4g}")
-                with warnings.catch_warnings(action="ignore"):
-                    result = GLM(y, x / scale, family=self._family).fit(tol=1e-11, rtol=1e-11, wls_method="qr")
-            except (ValueError, np.linalg.LinAlgError) as error:
-                self.issues.fail(replicate, f"the {label} failed: {error}")
-                continue
-            self.coefficients[replicate, fold, kept] = result.params / scale
-            if not result.converged:
-                self.issues.warn(replicate, f"the {label} did not converge")
-
-    def _mean(self, predictor: Array) -> Array:
-        if self.link == "identity":
-            return predictor
-        return expit(predictor) if self.link == "logit" else self._family.link.inverse(predictor)
-
-    def _slope(self, predictor: Array) -> Any:
-        if self.link == "logit":
-            return (mean := expit(predictor)) * (1 - mean)
-        return 1.0 if self.link == "identity" else self._family.link.inverse_deriv(predictor)
-
-    def _score_weight(self, predictor: Array) -> Any:
-        """What multiplies a row's residual in the score; 1 under the two canonical links."""
-        if (self.family, self.link) in BATCHED:
-            return 1.0
-        return self._slope(predictor) / self._family.variance(self._mean(predictor))
+    def _check_responses(self) -> Array:
+        least = extremes(self.response, self.task.train > 0)[0][..., 0]
+        refused = self.varies & np.logical_not(self.family.allows(least))
+        for replicate, fold in np.argwhere(refused).tolist():
+            cause = f"the {self.family.name} family cannot fit the response {least[replicate, fold]:.4g}"
+            self.issues.fail(replicate, f"the {self.task.label} failed: {cause}")
+        return ~refused
 
     def predict_from(self, design: Design, rows: Rows) -> Array:
-        if self.link == "logit":
+        if self.family.is_logistic:
             mean = expit_of_minus(own_fold(self.predictor(-self.coefficients, design), rows))
         else:
-            mean = self._mean(own_fold(self.predictor(self.coefficients, design), rows))
+            mean = self.family.link.mean(own_fold(self.predictor(self.coefficients, design), rows))
         return mean if np.ndim(self.width) == 0 else self.low + self.width * mean
 
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
-        gradient = total(
-            self.along_basis(rows, weight * self._slope(self.predictor(self.coefficients, self.design(rows))))
-            for rows, weight in sensitivities
-        )
-        predictor, step = self.coefficients @ self.basis.matrix, 1e-6
-        weight = self._score_weight(predictor)
-        curvature = weight * self._slope(predictor)
-        if np.ndim(weight):  # the observed information, which also holds under a wrong model
-            step = step * np.abs(predictor).mean(axis=-1, keepdims=True)
-            bend = (self._score_weight(predictor + step) - self._score_weight(predictor - step)) / (2 * step)
-            curvature = curvature - bend * (self.response - self._mean(predictor))
-        direction = solve(gram(self.basis.matrix, self.task.train * curvature), gradient, self.kept)
-        pull = np.where(self.varies[..., None], (direction @ self.basis.matrix) * weight * self.task.train, 0.0)
-        return pull, pull * (self.task.response - self(self.task.rows))
+        """By the observed information, which also holds under a wrong model."""
+        gradient = total(self.along_basis(rows, weighted(weight, self._slope(rows))) for rows, weight in sensitivities)
+        train = self.task.train
+        residual, weight, information, _ = self.family.terms(self.coefficients @ self.basis.matrix, self.response)
+        direction = solve(gram(self.basis.matrix, weighted(train, information)), gradient, self.kept)
+        pull = np.where(self.varies[..., None], weighted(train, (direction @ self.basis.matrix) * weight), 0.0)
+        return pull, weighted(pull, residual * self.width)
+
+    def _slope(self, rows: Rows) -> Any:
+        if self.family.is_logistic:  # from the predictions, which are at hand
+            return (share := (self(rows) - self.low) / self.width) * (1 - share)
+        return self.family.slope(self.predictor(self.coefficients, self.design(rows)))

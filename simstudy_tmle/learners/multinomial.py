@@ -11,6 +11,7 @@ from simstudy_tmle.learners import newton
 from simstudy_tmle.learners.base import Task, own_fold
 from simstudy_tmle.learners.design import Design
 from simstudy_tmle.learners.glm import LinearFit
+from simstudy_tmle.learners.likelihoods import Multinomial, softmax
 from simstudy_tmle.learners.linear_algebra import solve
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import Model
@@ -23,7 +24,7 @@ class MultinomialLogit(LinearFit):
         super().__init__(model, task)
         self.others = levels - 1
         indicators = (task.response[:, :, None] == np.arange(1, levels)[:, None]).astype(float)
-        self.likelihood = newton.Multinomial(self.basis.matrix, indicators, task.train)
+        self.likelihood = Multinomial(self.basis.matrix, indicators, task.train)
         start = np.zeros((*task.train.shape[:2], self.others * self.basis.matrix.shape[1]))
         self.report(
             newton.maximise(self.likelihood, start, np.tile(self.basis.reach, self.others), task.count[..., 0] == 0)
@@ -37,7 +38,7 @@ class MultinomialLogit(LinearFit):
         predictors = [
             own_fold(self.predictor(part, design), rows) for part in np.split(self.coefficients, self.others, -1)
         ]
-        return np.moveaxis(newton.softmax(np.stack(predictors, axis=2)), 2, 0)
+        return np.moveaxis(softmax(np.stack(predictors, axis=2)), 2, 0)
 
     def influence(self, sensitivities: Sequence[tuple[Rows, Array, Array]]) -> Array:
         """Each row's effect, through the coefficients, on the sum of `weight * log P(level)`. For a single fold."""
@@ -48,5 +49,5 @@ class MultinomialLogit(LinearFit):
             for rows, level, weight in sensitivities
         )
         direction = solve(self.likelihood.derivatives(self.coefficients)[1], gradient, self.kept)
-        residuals = self.likelihood.response - newton.softmax(self.likelihood.predictor(self.coefficients))
+        residuals = self.likelihood.response - softmax(self.likelihood.predictor(self.coefficients))
         return self.task.train * (self.likelihood.predictor(direction) * residuals).sum(axis=2)

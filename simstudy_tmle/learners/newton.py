@@ -1,15 +1,16 @@
-"""Logistic and multinomial likelihoods, maximised for a whole block by Newton steps."""
+"""Maximising the likelihoods of a whole block by Newton steps."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import Any, Self
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, expit_of_minus
-from simstudy_tmle.learners.linear_algebra import ALIASED, gram, project, solve, unexplained
+from simstudy_tmle.arrays import Array
+from simstudy_tmle.learners.likelihoods import Likelihood
+from simstudy_tmle.learners.linear_algebra import ALIASED, solve, unexplained
 
 MOST_STEPS = 100
 LONGEST_STEP = 30.0  # on the logit scale
@@ -26,63 +27,6 @@ LINEAR_TOLERANCE = 1e-5
 
 
 @dataclass
-class Logistic:
-    """Responses anywhere in [0, 1], with weights, and an offset as exp(-offset). Arrays have the replicate first."""
-
-    matrix: Array
-    response: Array
-    weights: Array
-    odds_against: Array | None = None
-
-    def predictor(self, coefficients: Array) -> Array:
-        return coefficients * self.matrix if self.matrix.shape[1] == 1 else coefficients @ self.matrix
-
-    def derivatives(self, coefficients: Array, informed: bool = True) -> tuple[Array, Any]:
-        """The score and, if `informed`, the information."""
-        fitted = expit_of_minus(self.predictor(-coefficients), self.odds_against)
-        mass = self.weights * fitted
-        score = self.total - project(self.matrix, mass)
-        if not informed:
-            return score, None
-        np.subtract(1.0, fitted, out=fitted)
-        mass *= fitted
-        return score, gram(self.matrix, mass)
-
-    @cached_property
-    def total(self) -> Array:
-        return project(self.matrix, self.weights * self.response)
-
-    def only(self, replicates: Array) -> Self:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: array[replicates] for name, array in arrays.items() if array is not None})
-
-
-@dataclass
-class Multinomial(Logistic):
-    """`response` has the indicators of the levels from 1 along its third axis; coefficients go level by level."""
-
-    def predictor(self, coefficients: Array) -> Array:
-        return coefficients.reshape(*coefficients.shape[:2], -1, self.matrix.shape[1]) @ self.matrix[:, None]
-
-    def derivatives(self, coefficients: Array, informed: bool = True) -> tuple[Array, Any]:
-        fitted = softmax(self.predictor(coefficients))
-        score = (self.weights[:, :, None] * (self.response - fitted)) @ np.swapaxes(self.matrix, 1, 2)[:, None]
-        levels = range(fitted.shape[2])
-        blocks = [
-            [gram(self.matrix, self.weights * fitted[:, :, j] * ((j == k) - fitted[:, :, k])) for k in levels]
-            for j in levels
-        ]
-        return score.reshape(coefficients.shape), np.block(blocks)
-
-
-def softmax(predictors: Array) -> Array:
-    """The probabilities of the levels from 1, which lie along the next to last axis."""
-    largest = np.maximum(predictors.max(axis=-2, keepdims=True), 0.0)
-    odds = np.exp(predictors - largest)
-    return odds / (np.exp(-largest) + odds.sum(axis=-2, keepdims=True))
-
-
-@dataclass
 class Solution:
     coefficients: Array
     kept: Array
@@ -91,20 +35,23 @@ class Solution:
 
 
 def maximise(
-    likelihood: Logistic,
+    likelihood: Likelihood,
     start: Array,
     reach: Array,
     skip: Array,
     first: tuple[Array, Array] | None = None,
     tolerance: float = TOLERANCE,
+    kept: Array | None = None,
+    retreats: int = 4,
 ) -> Solution:
     """Each fit converges on its own, and leaves the batch when its replicate is done.
 
     `reach` bounds the columns' absolute values, `skip` marks fits not to be made, and `first` gives the derivatives at
-    the start if they are known.
+    the start if they are known. Columns that are aliased there are dropped, unless `kept` says which to use. A step
+    that leaves the family's range is halved at most `retreats` times, and then its fit is given up.
     """
     score, information = first or likelihood.derivatives(start)
-    kept = unexplained(information, ALIASED) > ALIASED
+    kept = unexplained(information, ALIASED) > ALIASED if kept is None else kept
     solution = Solution(start.copy(), kept, np.zeros(skip.shape, bool), ~skip)
     weight = likelihood.weights.sum(axis=-1)
     chosen, active, previous = np.arange(len(start)), ~skip, np.full(skip.shape, np.inf)
@@ -128,9 +75,10 @@ def maximise(
             chosen, active, previous, step, stale, information = (
                 x[busy] for x in (chosen, active, previous, step, stale, information)
             )
-        while True:
+        for retreat in count():
             score, fresh = likelihood.derivatives(solution.coefficients[chosen], bool((active & ~stale).any()))
-            if not (back := active & _overshot(likelihood, score, step, reach[chosen])).any():
+            outside = ~np.isfinite(score).all(axis=-1) & (retreat < retreats)
+            if not (back := active & (outside | _overshot(likelihood, score, step, reach[chosen]))).any():
                 break
             step = np.where(back[..., None], step / 2, step)
             solution.coefficients[chosen] -= step * back[..., None]
@@ -138,7 +86,7 @@ def maximise(
     return solution
 
 
-def _largest_change(likelihood: Logistic, step: Array, reach: Array, wanted: Array, above: float) -> Array:
+def _largest_change(likelihood: Likelihood, step: Array, reach: Array, wanted: Array, above: Any) -> Array:
     """The most that a step moves a training row's predictor; computed only where a cheap bound exceeds `above`."""
     change = np.vecdot(np.abs(step), reach[:, None])
     if (open_ := (wanted & (change > above)).any(axis=1)).any():
@@ -148,19 +96,19 @@ def _largest_change(likelihood: Logistic, step: Array, reach: Array, wanted: Arr
     return change
 
 
-def _shortened(likelihood: Logistic, step: Array, reach: Array) -> Array:
+def _shortened(likelihood: Likelihood, step: Array, reach: Array) -> Array:
     """Keep a step from a flat stretch of the likelihood from leaping far past the maximum."""
-    if likelihood.odds_against is None:
+    if not likelihood.may_be_flat:
         return step
     change = _largest_change(likelihood, step, reach, np.ones(step.shape[:2], bool), LONGEST_STEP)
     return step / np.maximum(change / LONGEST_STEP, 1.0)[..., None]
 
 
-def _overshot(likelihood: Logistic, score: Array, step: Array, reach: Array) -> Array:
+def _overshot(likelihood: Likelihood, score: Array, step: Array, reach: Array) -> Array:
     """Whether to halve the last step, judged without the logarithms of the likelihood.
 
-    The likelihood is concave, so it rose if it still rises along the step. It also rose if no predictor moved by more
-    than 1, since the information then changed by a factor of e at most.
+    The likelihood is concave, so it rose if it still rises along the step. It also rose if every predictor's move was
+    a safe one.
     """
-    falling = np.vecdot(score, step) < 0
-    return falling & (_largest_change(likelihood, step, reach, falling, 1.0) > 1.0) if falling.any() else falling
+    falling, safe = np.vecdot(score, step) < 0, likelihood.safe_move
+    return falling & (_largest_change(likelihood, step, reach, falling, safe) > safe) if falling.any() else falling

@@ -7,8 +7,9 @@ from functools import cache
 from importlib import metadata
 
 from simstudy_tmle import version
-from simstudy_tmle.learners.glm import BATCHED
-from simstudy_tmle.study.model import Analysis, Cell, Model, Study
+from simstudy_tmle.study.model import Analysis, Cell, Study
+
+FITTED_BY = {"forest": "lightgbm", "boosting": "lightgbm", "sklearn": "scikit-learn", "lasso": "scikit-learn"}
 
 
 def _digest(*parts: object) -> str:
@@ -21,17 +22,10 @@ def release_of(library: str) -> str:
     return ".".join(metadata.version(library).split(".")[:2])
 
 
-def _library(model: Model) -> str | None:
-    if model.learner == "glm":
-        return None if (model.params["family"], model.params["link"]) in BATCHED else "statsmodels"
-    return {"forest": "lightgbm", "boosting": "lightgbm", "sklearn": "scikit-learn", "lasso": "scikit-learn"}.get(
-        model.learner
-    )
-
-
 def libraries(analysis: Analysis) -> dict[str, str]:
     """The releases of the libraries that fit an analysis's models."""
-    return {name: release_of(name) for name in sorted(set(filter(None, map(_library, analysis.models))))}
+    used = {FITTED_BY[model.learner] for model in analysis.models if model.learner in FITTED_BY}
+    return {name: release_of(name) for name in sorted(used)}
 
 
 def series_fingerprint(cell: Cell, analysis: Analysis) -> str:

@@ -13,7 +13,7 @@ from simstudy_tmle.files import write_text
 from simstudy_tmle.version import FORMAT_VERSION, NUMERICAL_VERSION, __version__
 
 PACKAGE = "simstudy_tmle"
-LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "scikit-learn", "statsmodels", "lightgbm", "matplotlib")
+LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "scikit-learn", "lightgbm", "matplotlib")
 
 Manifest = dict[str, Any]
 

@@ -73,7 +73,7 @@ class Task:
             if each.method != "plugin"
         )
         integrates = cell.decomposition and (len(cell.process.layout.steps) > 1 or cell.decomposition.size > 2**16)
-        simple = all(model.learner == "known" or model.params.get("link") in ("identity", "logit") for model in models)
+        simple = all(model.learner in ("known", "glm") for model in models)
         return simple and not (refits or integrates or any(each.plugin or each.repeats > 5 for each in self.analyses))
 
     def after_death(self) -> list[Task]:

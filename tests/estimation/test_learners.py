@@ -1,6 +1,7 @@
 """Each learner against another implementation or a direct computation."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import BINARY, POINT, ROLES, estimate, rows, study
+from scipy import optimize
 from sklearn import ensemble, linear_model
 from sklearn.preprocessing import scale
 
@@ -17,6 +19,7 @@ from simstudy_tmle.estimators.sequential import untargeted
 from simstudy_tmle.learners.kernel import kernel
 from simstudy_tmle.learners.one_by_one import Training
 from simstudy_tmle.process.sampling import draw
+from simstudy_tmle.study.learner_params import LINKS
 from simstudy_tmle.study.model import Model
 
 SMOOTH = POINT | {"x3": "uniform(-2, 2)"}
@@ -35,26 +38,99 @@ def fitted(variables, model, n=400, folds=1, replicates=(1,)):
     return [st.sample(spec, replicate=number) for number in replicates], predictions
 
 
-@pytest.mark.parametrize(
-    ("outcome", "params", "family"),
-    [
-        (POINT["y"], {}, sm.families.Gaussian()),
-        (BINARY["y"], {}, sm.families.Binomial()),
-        (BINARY["y"], {"link": "cloglog"}, sm.families.Binomial(sm.families.links.CLogLog())),
-        ("poisson(exp(0.3*a + 0.4*x2))", {"family": "poisson"}, sm.families.Poisson()),
-        ("gamma(2, exp(0.3*x2))", {"family": "gamma", "link": "log"}, sm.families.Gamma(sm.families.links.Log())),
-    ],
-)
-def test_cross_fitted_glms_equal_statsmodels(outcome, params, family):
-    frames, found = fitted(
-        POINT | {"y": outcome}, {"features": "a*x2 + x1", "params": params}, folds=3, replicates=(1, 2, 3)
-    )
+RESPONSES = {
+    "gaussian": "1e-4 * normal(3 + 0.3*a + 0.4*tanh(x2), 1)",
+    "binomial": "bernoulli(0.35 + 0.1*a + 0.1*tanh(x2))",
+    "poisson": "poisson(3 + 0.3*a + tanh(x2))",
+    "gamma": "1e5 * gamma(4, 3 + 0.3*a + tanh(x2))",
+}
+EVERY_LINK = [(family, link) for family, links in LINKS.items() for link in links]
+
+
+def statsmodels_family(family, link):
+    links = {"inverse": "InversePower", "cloglog": "CLogLog"}
+    with warnings.catch_warnings(action="ignore"):
+        return getattr(sm.families, family.title())(getattr(sm.families.links, links.get(link, link.title()))())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("family", "link"), EVERY_LINK)
+def test_cross_fitted_glms_equal_statsmodels(family, link):
+    model = {"features": "a*x2 + x1", "params": {"family": family, "link": link}}
+    frames, found = fitted(POINT | {"y": RESPONSES[family]}, model, n=900, folds=3, replicates=(1, 2, 3))
     for frame, predictions in zip(frames, found, strict=True):
         for fold in range(3):
-            peer = smf.glm("y ~ a*x2 + x1", frame[frame.fold != fold], family=family).fit(tol=1e-13)
-            assert predictions[frame.fold == fold] == pytest.approx(
-                peer.predict(frame[frame.fold == fold]), abs=1e-6 if params else 1e-8
-            )
+            peer = smf.glm("y ~ a*x2 + x1", frame[frame.fold != fold], family=statsmodels_family(family, link))
+            expected = peer.fit(tol_criterion="params", atol=0, rtol=1e-12).predict(frame[frame.fold == fold])
+            assert predictions[frame.fold == fold] == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("family", "link", "inverse", "limits"),
+    [
+        ("binomial", "identity", np.asarray, (0, 1)),
+        ("binomial", "log", np.exp, (-np.inf, 0)),
+        ("poisson", "identity", np.asarray, (0, np.inf)),
+        ("poisson", "sqrt", np.square, (0, np.inf)),
+    ],
+)
+def test_a_maximum_on_the_edge_of_the_range_is_the_constrained_one(family, link, inverse, limits):
+    """At the maximum of a concave function, the score is a non-negative combination of the active constraints."""
+    outcome = "bernoulli(expit(1 + 3*x2))" if family == "binomial" else "poisson(exp(2*x2 - 1))"
+    model = {"features": "a + x2", "params": {"family": family, "link": link}}
+    frames, found = fitted(POINT | {"y": outcome}, model, replicates=range(1, 6))
+    for frame, means in zip(frames, found, strict=True):
+        x, y = sm.add_constant(frame[["a", "x2"]]).to_numpy(), frame.y.to_numpy()
+        predictor = statsmodels_family(family, link).link(means)
+        assert limits[0] <= predictor.min() and predictor.max() <= limits[1]
+        slope = (inverse(predictor + 1e-6) - inverse(predictor - 1e-6)) / 2e-6
+        score = x.T @ (slope * (y / means - ((1 - y) / (1 - means) if family == "binomial" else 1)))
+        outward = np.vstack([-x[predictor < limits[0] + 1e-4], x[predictor > limits[1] - 1e-4]])
+        assert optimize.nnls(outward.T, score)[1] < 1e-4 * np.linalg.norm(score)
+    assert (
+        rows(POINT | {"y": outcome}, analysis={"outcome": model}, decomposition=False)
+        .message.str.contains("edge")
+        .all()
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_gamma_familys_inverse_link_finds_the_maximum_with_positive_means():
+    """Unguarded reweighting steps across the pole, and then solves the score equations with negative means."""
+    variables = POINT | {"y": "gamma(1.5, exp(0.5*a + 0.8*x2))"}
+    frames, found = fitted(variables, {"params": {"family": "gamma"}}, replicates=range(1, 11))
+    for frame, predictions in zip(frames, found, strict=True):
+        assert predictions.min() > 0
+        x = sm.add_constant(frame[["x1", "x2", "a"]])
+        peer = sm.GLM(frame.y, x, family=sm.families.Gamma())
+        assert predictions == pytest.approx(
+            peer.fit(np.linalg.lstsq(x, 1 / predictions)[0], tol=1e-12).predict(), rel=1e-6
+        )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("outcome", ["normal(exp(0.5*a + 0.7*x2), 1)", "normal(-1 / (2 + a + tanh(x2)), 0.3)"])
+def test_least_squares_with_the_inverse_link_stays_on_one_side_of_the_pole(outcome):
+    frames, found = fitted(POINT | {"y": outcome}, {"params": {"link": "inverse"}}, n=200, replicates=range(1, 11))
+    for frame, predictions in zip(frames, found, strict=True):
+        peer = smf.glm("y ~ x1 + x2 + a", frame, family=statsmodels_family("gaussian", "inverse")).fit()
+        assert np.square(frame.y - predictions).sum() <= peer.deviance * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("link", ["probit", "cloglog"])
+def test_other_links_return_a_separated_fits_limit(link):
+    frame = st.sample(study(POINT | {"y": "ifelse(x1, 1, bernoulli(0.4))"}))
+    model = {"features": "a*x1", "params": {"link": link}}
+    found = estimate(frame, estimators="gcomp", estimands="mean(treated)", analysis={"outcome": model})
+    expected = frame.x1.map(frame[frame.a == 1].groupby("x1").y.mean()).mean()
+    assert found.estimate[0] == pytest.approx(expected, abs=1e-8) and "separated" in found.message[0]
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_a_negative_response_fails_a_positive_family(family):
+    found = rows(analysis={"outcome": {"params": {"family": family}}}, decomposition=False)
+    assert found.message.str.contains(f"the {family} family cannot fit the response -").all()
 
 
 @pytest.mark.parametrize(

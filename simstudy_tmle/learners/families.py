@@ -1,0 +1,111 @@
+"""The families and links of a GLM: what its score and its information are at a linear predictor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.arrays import Array, expit, logit
+from simstudy_tmle.language.functions import special
+
+EPSILON = 2.0**-52
+
+
+@dataclass(frozen=True)
+class Link:
+    """`slopes` gives the mean's first two derivatives in the predictor, from both. A power link carries units."""
+
+    predictor: Callable[[Array], Array]
+    mean: Callable[[Array], Array]
+    slopes: Callable[[Array, Array], tuple[Any, Any]]
+    is_power: bool = False
+
+
+def _logit_slopes(_: Array, mean: Array) -> tuple[Array, Array]:
+    return (slope := mean * (1 - mean)), slope * (1 - 2 * mean)
+
+
+def _probit_slopes(predictor: Array, _: Array) -> tuple[Array, Array]:
+    return (slope := np.exp(-0.5 * predictor * predictor) / np.sqrt(2 * np.pi)), -predictor * slope
+
+
+def _cloglog_slopes(predictor: Array, mean: Array) -> tuple[Array, Array]:
+    hazard = np.exp(np.minimum(predictor, 700.0))
+    return (slope := hazard * (1 - mean)), slope * (1 - hazard)
+
+
+LINKS = {
+    "identity": Link(np.asarray, np.asarray, lambda *_: (1.0, 0.0), True),
+    "inverse": Link(np.reciprocal, np.reciprocal, lambda _, m: (-m * m, 2 * m * m * m), True),
+    "sqrt": Link(np.sqrt, np.square, lambda predictor, _: (2 * predictor, 2.0), True),
+    "log": Link(np.log, np.exp, lambda _, mean: (mean, mean)),
+    "logit": Link(logit, expit, _logit_slopes),
+    "probit": Link(special("ndtri"), special("ndtr"), _probit_slopes),
+    "cloglog": Link(lambda p: np.log(-np.log1p(-p)), lambda x: -np.expm1(-np.exp(x)), _cloglog_slopes),
+}
+
+# The variance function and its derivative.
+VARIANCES: dict[str, Callable[[Array], tuple[Any, Any]]] = {
+    "gaussian": lambda _: (1.0, 0.0),
+    "binomial": lambda mean: (mean * (1 - mean), 1 - 2 * mean),
+    "poisson": lambda mean: (mean, 1.0),
+    "gamma": lambda mean: (mean * mean, 2 * mean),
+}
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    link_name: str
+
+    @property
+    def link(self) -> Link:
+        return LINKS[self.link_name]
+
+    @property
+    def is_least_squares(self) -> bool:
+        return (self.name, self.link_name) == ("gaussian", "identity")
+
+    @property
+    def is_logistic(self) -> bool:
+        return self.link_name == "logit"
+
+    @property
+    def is_concave(self) -> bool:
+        """Whether the observed information is never negative."""
+        return self.link_name == "identity" if self.name == "gaussian" else self != Family("gamma", "identity")
+
+    @property
+    def is_unconstrained(self) -> bool:
+        """Whether every predictor gives a mean that the family allows."""
+        if self.name == "binomial":
+            return self.link_name in ("logit", "probit", "cloglog")
+        return self.link_name == "log" or self.is_least_squares
+
+    def allows(self, response: Array) -> Any:
+        return response >= 0 if self.name == "poisson" else response > 0 if self.name == "gamma" else True
+
+    def slope(self, predictor: Array) -> Any:
+        return 1.0 if self.is_least_squares else self.link.slopes(predictor, self.link.mean(predictor))[0]
+
+    def terms(self, predictor: Array, response: Array) -> tuple[Array, Any, Any, Any]:
+        """Each row's residual, what multiplies it in the score, and its observed and expected information."""
+        mean = self.link.mean(predictor)
+        if self.is_least_squares or self.is_logistic:
+            return response - mean, 1.0, (information := mean * (1 - mean) if self.is_logistic else 1.0), information
+        slope, bend = self.link.slopes(predictor, mean)
+        if self.name != "gaussian":  # rounding must not take the variance to 0
+            mean = np.clip(mean, EPSILON, 1 - EPSILON) if self.name == "binomial" else np.maximum(mean, 1e-100)
+        variance, growth = VARIANCES[self.name](mean)
+        residual, weight = response - mean, slope / variance
+        expected = weight * slope
+        return residual, weight, expected - (bend - expected * growth) / variance * residual, expected
+
+    def is_outside(self, predictor: Array, level: Array) -> Array:
+        """Under a constrained link: where the family has no such mean, or it lies across a pole from `level`."""
+        if self.name != "binomial":
+            return predictor * level <= 0
+        return predictor >= 0 if self.link_name == "log" else (predictor <= 0) | (predictor >= 1)
