@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from simstudy_tmle import plugins
 from simstudy_tmle.reporting.figures.catalogue import applicable
 from simstudy_tmle.reporting.results import Results, read_results
 from simstudy_tmle.runner import single
@@ -80,4 +81,5 @@ def replay(results: Results | PathLike, replicate: int, where: Mapping[str, Any]
     """Compute one replicate's rows again in this process. What a learner or plugin raises is not caught."""
     if not isinstance(results, Results):
         results = read_results(results)
+    plugins.require(results.manifest.get("plugins", ()))
     return single.replay_rows(load_text(results.study_text, results.manifest["name"]), replicate, where or {})

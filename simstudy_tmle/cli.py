@@ -23,7 +23,7 @@ Folder = Annotated[Path, typer.Argument(metavar="RESULTS", help="A results folde
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key: grid.n=[100,200].")]
 Plugins = Annotated[list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="Load your own Python code.")]
 Where = Annotated[
-    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Choose a grid value, scenario, estimator or estimand.")
+    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Choose values of a key, such as n=100,400. Repeatable.")
 ]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", help="Processes to use.  [default: all cores]")]
 Replicates = Annotated[str | None, typer.Option(metavar="R", help="Override the number of replicates.")]
@@ -74,14 +74,14 @@ def _results(folder: Path) -> "Results":
     return results
 
 
-def _pairs(texts: list[str] | None) -> dict[str, str]:
-    if wrong := [text for text in texts or () if "=" not in text]:
-        raise InputError(f"--where takes KEY=VALUE, such as n=100, not '{wrong[0]}'")
-    return {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in texts or ())}
-
-
-def _listed(text: str | None) -> list[str] | None:
-    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+def _pairs(texts: list[str] | None) -> dict[str, list[str]]:
+    pairs: dict[str, list[str]] = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--where takes KEY=VALUE, such as n=100, not '{text}'")
+        pairs.setdefault(key.strip(), []).append(value.strip())
+    return pairs
 
 
 @app.command()
@@ -180,11 +180,12 @@ def summary(
     measures: Annotated[str | None, _keys("The measures to show, such as bias,coverage.")] = None,
     across: Annotated[str | None, _keys("The keys that go across, such as n.")] = None,
     down: Annotated[str | None, _keys("The keys that go down, in order.")] = None,
+    where: Where = None,
 ) -> None:
     """Print the performance table."""
     from simstudy_tmle.reporting.tables import render
 
-    print(render(_results(folder), format, _listed(measures), _listed(across), _listed(down)).rstrip("\n"))
+    print(render(_results(folder).narrowed(_pairs(where)), format, measures, across, down).rstrip("\n"))
 
 
 @app.command()

@@ -22,7 +22,7 @@ NEEDS_TRUTH = (
     *("influence_gap", "influence_rmse", "efficient_sd", "linear_term_error", "remainder_left"),
 )
 
-_MEASURES = (
+MEASURES = (
     *("bias", "relative_bias", "sd", "model_se", "se_error_percent", "mse", "rmse", "coverage"),
     *("bias_eliminated_coverage", "power", "ci_width", "relative_precision"),
 )
@@ -37,7 +37,7 @@ _MARKS = (
 )
 _STATISTICS = ("mean", "sd", "iqr", "root_n_sd")
 _SUMMARIES = (
-    *_MEASURES,
+    *MEASURES,
     *(f"{term}_{kind}" for term in (*TERMS, "remainder_left", "influence_gap") for kind in _STATISTICS),
 )
 

@@ -14,6 +14,8 @@ from typing import Any
 
 from simstudy_tmle.errors import InputError
 
+HOW_TO_LOAD = "load your own code with --plugin FILE.py, or in Python with load_plugin"
+
 
 @dataclass(frozen=True)
 class Plugin:
@@ -75,6 +77,17 @@ def registered(kind: str, built_in: Sequence[str] = ()) -> dict[str, Plugin]:
         del _REGISTERED[kind][taken[0]]
         raise InputError(f"the plugin {kind} '{taken[0]}' has the name of a built-in one; choose another name")
     return _REGISTERED[kind]
+
+
+def or_a_plugin(message: str) -> str:
+    """The message for an unknown name, which may be that of a plugin that was not loaded."""
+    return f"{message} (or {HOW_TO_LOAD})"
+
+
+def require(names: Sequence[str]) -> None:
+    """Refuse to compute a stored study again without the plugins that it was run with."""
+    if missing := [name for name in names if not any(name in each for each in _REGISTERED.values())]:
+        raise InputError(f"the study was run with your own {', '.join(missing)}; {HOW_TO_LOAD}")
 
 
 def pinned(plugin: Plugin) -> Plugin:

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 class Fits:
     """What a plugin estimator knows of one data set. Each fit is the scenario's, cross-fitted if it says so.
 
-    An `arm` is a treatment level, or the name of one of the estimand's regimes. `time` counts from 1, and defaults to
-    the first time for `outcome` and the last for the others.
+    An `arm` is a treatment level, or the name of one of the estimand's regimes. `time` counts from 1, however the
+    treatments are numbered. It defaults to the first time for `outcome` and to the last for the others.
     """
 
     def __init__(
@@ -48,21 +48,21 @@ class Fits:
         """Each row's predicted outcome under an arm."""
         mean, nuisances = self._mean(arm), self._nuisances
         fits = sequential.untargeted(nuisances, self._analysis, mean)
-        values = nuisances.policy(mean).average(fits[time - 1], nuisances.rows, time - 1)
+        values = nuisances.policy(mean).average(fits[index := _step(time, mean)], nuisances.rows, index)
         return self._own(values, *(fit.issues for fit in fits))
 
-    def propensity(self, arm: int | str = 1, time: int = 0) -> Array:
+    def propensity(self, arm: int | str = 1, time: int | None = None) -> Array:
         """Each row's bounded probability of following an arm, uncensored, through a time."""
         mean = self._mean(arm)
         weights = self._nuisances.weights(self._analysis, mean)
-        inverse = weights.inverse(weights.policy.path(self._nuisances.rows), (time or mean.horizon) - 1)
+        inverse = weights.inverse(weights.policy.path(self._nuisances.rows), _step(time, mean))
         return self._own(1 / inverse, weights.issues)
 
-    def weights(self, arm: int | str, time: int = 0) -> Array:
+    def weights(self, arm: int | str, time: int | None = None) -> Array:
         """Each row's inverse probability weight, which is 0 unless it followed the arm."""
         mean = self._mean(arm)
         weights = self._nuisances.weights(self._analysis, mean)
-        return self._own(weights.carried(self._nuisances.rows, (time or mean.horizon) - 1), weights.issues)
+        return self._own(weights.carried(self._nuisances.rows, _step(time, mean)), weights.issues)
 
     def _mean(self, arm: int | str) -> Mean:
         layout = self._nuisances.layout
@@ -79,6 +79,12 @@ class Fits:
         for each in issues:
             self._issues.rest_on(each)
         return np.broadcast_to(values, self._nuisances.rows.shape)[self._replicate, 0].copy()
+
+
+def _step(time: int | None, mean: Mean) -> int:
+    if time is not None and time not in range(1, mean.horizon + 1):
+        raise InputError(f"time counts from 1 to {mean.horizon}, however the treatments are numbered, not {time}")
+    return (mean.horizon if time is None else int(time)) - 1
 
 
 def data_frame(rows: Rows, replicate: int) -> pd.DataFrame:

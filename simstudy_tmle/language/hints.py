@@ -30,6 +30,7 @@ SYNTAX = (
     (r"\b(AND|OR|NOT)\s", "write and, or and not in lower case"),
     (r"<-|~", "write only the right-hand side"),
     (r"\bif\b", "write ifelse(condition, yes, no)"),
+    (r"\((.*,)?\s*\[", "a list cannot stand in an expression; name it under dgp.parameters"),
     (r"^[^(]*(?<![\w.])\d+,\d", DECIMAL_COMMA),
     (r"^[^(]*,", LIST),
     (r"^\d+L$", "write the number without L"),

@@ -146,7 +146,7 @@ class Scope:
             return Name(name)
         if name in self.constants:
             if np.ndim(self.constants[name]):
-                raise InputError(f"'{name}' is a list; choose an entry, such as {name}[1]")
+                raise InputError(f"'{name}' is a list; choose an entry, such as {name}[1], or {name}[j] in a loop")
             return Number(float(self.constants[name]))
         if self.is_broken(name):
             return Name(name)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from simstudy_tmle.columns import MEASURES
 from simstudy_tmle.errors import InputError, unknown
 from simstudy_tmle.reporting.layout import NOTES, Table, arrange, truth_text
 from simstudy_tmle.reporting.marks import marks, marks_among
@@ -48,7 +49,10 @@ def place_keys(results: Results, across: Names, down: Names) -> tuple[list[str],
 
 
 def chosen_measures(results: Results, measures: Names) -> list[str]:
-    return chosen("measure", measures, [name for name in results.summary() if name not in results.keys])
+    try:
+        return chosen("measure", measures, [name for name in results.summary() if name not in results.keys])
+    except InputError as error:
+        raise InputError(f"{error}. A measure is any column of summary.csv, such as {', '.join(MEASURES)}") from None
 
 
 def performance_table(results: Results, measures: Names = None, across: Names = None, down: Names = None) -> Table:
@@ -74,7 +78,7 @@ def details_table(results: Results) -> Table | None:
 
 def _marked(results: Results) -> pd.DataFrame:
     summary = results.summary()
-    return pd.concat([summary, pd.Series(marks(summary), name=NOTES)], axis=1)
+    return pd.concat([summary, pd.Series(marks(summary), summary.index, name=NOTES)], axis=1)
 
 
 def _default_measures(summary: pd.DataFrame) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from simstudy_tmle.columns import TERMS
 from simstudy_tmle.reporting.rounding import label, significant, with_error
 
 NOTES = "notes"
@@ -92,6 +93,10 @@ def arrange(
 
 
 def _cells(summary: pd.DataFrame, measure: str) -> list[Cell]:
+    if measure.startswith(TERMS):  # what a solved score leaves is rounding error, and its digits mean nothing
+        names = [name for name in (measure, f"{measure}_mcse") if name in summary]
+        summary = summary.copy()
+        summary.loc[summary[names].abs().max(axis=1) < 1e-10 * summary["mad"], names] = 0.0
     values = summary[measure].tolist()
     if measure in (*COUNTS, NOTES, "scale", "level"):
         return [Cell(label(value)) for value in values]

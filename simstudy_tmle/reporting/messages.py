@@ -5,11 +5,14 @@ from __future__ import annotations
 import pandas as pd
 
 from simstudy_tmle.reporting.rows import Rows
+from simstudy_tmle.selection import Where
 
 
-def messages(rows: Rows, keys: list[str]) -> pd.DataFrame:
+def messages(rows: Rows, keys: list[str], only: Where) -> pd.DataFrame:
     """Status, estimator, message and `count`, with the keys and replicate of the first such row. Failures first."""
     troubled = ~rows.equals("status", "ok")
+    for key, values in only.items():
+        troubled &= rows.column(key).isin(values).to_numpy()
     frame = pd.DataFrame({name: rows.column(name)[troubled] for name in [*keys, "replicate", "status", "message"]})
     same = ["status", "estimator", "message"]
     frame["count"] = frame.groupby(same, observed=True, dropna=False)["replicate"].transform("size")

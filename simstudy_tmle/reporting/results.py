@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -22,6 +23,7 @@ from simstudy_tmle.reporting.spreadsheet import csv_text, write_csv
 from simstudy_tmle.reporting.summary import summarize_groups
 from simstudy_tmle.reporting.tables import render
 from simstudy_tmle.runner.manifest import Manifest, read_manifest
+from simstudy_tmle.selection import Where, selected
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,6 +47,7 @@ class Results:
         self.rows = self._stored_rows() if table is None else TableRows(table)
         self.grid_keys: list[str] = list(manifest["grid_keys"])
         self.keys = [*self.grid_keys, "scenario", "estimator", "estimand"]
+        self._where: Where = {}
 
     @property
     def title(self) -> str:
@@ -70,9 +73,16 @@ class Results:
         """One row of performance measures per cell, scenario, estimator and estimand."""
         return self._summary.copy()
 
+    def narrowed(self, where: Where) -> Results:
+        """The same rows, with a summary, figures and messages of only those that match. It writes no files."""
+        part = copy.copy(self)
+        part.folder, part._summary = None, selected(self._summary, self.keys, where)
+        part._where = {key: part._summary[key].unique().tolist() for key in where}
+        return part
+
     def messages(self) -> pd.DataFrame:
         """Each failure or warning with its count, and the keys and replicate of its first row."""
-        return messages(self.rows, self.keys)
+        return messages(self.rows, self.keys, self._where)
 
     def plot(self, kind: str, x: str | None = None, where: Mapping[str, object] | None = None) -> Figure:
         """A matplotlib figure. `x` is the grid key on the horizontal axis; `where` maps keys to the values to show."""

@@ -7,6 +7,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from simstudy_tmle import plugins
 from simstudy_tmle.errors import InputError
 from simstudy_tmle.reporting.checksums import checksums
 from simstudy_tmle.reporting.comparison import differences
@@ -87,6 +88,7 @@ def _rerun(folder: Path, manifest: Manifest, jobs: int | None) -> Results:
     from simstudy_tmle.runner.run import execute
     from simstudy_tmle.study.loading import load_text
 
+    plugins.require(manifest.get("plugins", ()))
     path = folder / "study.yaml"
     study = load_text(path.read_text(encoding="utf-8-sig"), str(manifest.get("name")), source=str(path))
     finished = execute(study, out=None, jobs=jobs)

@@ -7,17 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from simstudy_tmle.diagnostics.reference import Reference
-from simstudy_tmle.runner.plan import Task
+from simstudy_tmle.runner.plan import Task, refits
 from simstudy_tmle.runner.work import compute
 from simstudy_tmle.study.model import Analysis, Cell, Study
 
 SECONDS_OF_TIMING = 5.0
-
-
-def refits(cell: Cell, analysis: Analysis) -> int:
-    """How many times a replicate's analysis is repeated on resampled rows."""
-    leaves_out = (analysis.se == "jackknife" or cell.empirical_influence) and analysis.method != "plugin"
-    return cell.n * bool(leaves_out) + analysis.resamples * (analysis.se == "bootstrap")
 
 
 def expected_seconds(study: Study, references: Sequence[Reference]) -> float:
@@ -45,8 +39,12 @@ def _replicate_seconds(cell: Cell, reference: Reference) -> float:
 
 
 def _timed(cell: Cell, reference: Reference, analyses: tuple[Analysis, ...]) -> float:
+    """The first replicate also pays for imports and populations, and a few cost more each than a whole block."""
     task = Task(cell, analyses, range(1, 2))
-    if (first := compute(task, reference).seconds) > SECONDS_OF_TIMING:  # else it mostly timed imports
-        return first
-    count = max(min(task.block, int(0.5 / first)), task.block if task.is_batched else 1)
-    return compute(replace(task, replicates=range(1, count + 1)), reference).seconds / count
+    if (seconds := compute(task, reference).seconds) > SECONDS_OF_TIMING:
+        return seconds
+    count = 0
+    while (larger := max(min(task.block, int(1 / seconds)), 1)) > 2 * count:
+        count = larger
+        seconds = compute(replace(task, replicates=range(1, count + 1)), reference).seconds / count
+    return seconds

@@ -20,6 +20,12 @@ MOST_ROWS_IN_TASK = 200_000
 OVERHEAD_ROWS = 300  # a replicate costs about as much as this many more rows would
 
 
+def refits(cell: Cell, analysis: Analysis) -> int:
+    """How many times a replicate's analysis is repeated on resampled rows."""
+    leaves_out = (analysis.se == "jackknife" or cell.empirical_influence) and analysis.method != "plugin"
+    return cell.n * bool(leaves_out) + analysis.resamples * (analysis.se == "bootstrap")
+
+
 @dataclass(frozen=True)
 class Shard:
     index: int = 1
@@ -67,14 +73,10 @@ class Task:
     def is_batched(self) -> bool:
         """Whether a whole block is known to take a fraction of a second."""
         cell, models = self.cell, [model for analysis in self.analyses for model in analysis.models]
-        refits = any(
-            each.se in ("bootstrap", "jackknife") or cell.empirical_influence
-            for each in self.analyses
-            if each.method != "plugin"
-        )
         integrates = cell.decomposition and (len(cell.process.layout.steps) > 1 or cell.decomposition.size > 2**16)
         simple = all(model.learner in ("known", "glm") for model in models)
-        return simple and not (refits or integrates or any(each.plugin or each.repeats > 5 for each in self.analyses))
+        repeated = any(refits(cell, each) or each.plugin or each.repeats > 5 for each in self.analyses)
+        return simple and not integrates and not repeated
 
     def after_death(self) -> list[Task]:
         """Smaller tasks to try again with; none once one replicate of one analysis has killed two workers."""

@@ -16,12 +16,13 @@ from simstudy_tmle.process.oracle import Underivable
 from simstudy_tmle.process.policy import policy_of
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.sampling import draw
-from simstudy_tmle.runner.costs import expected_seconds, refits
+from simstudy_tmle.runner.costs import expected_seconds
+from simstudy_tmle.runner.plan import refits
 from simstudy_tmle.runner.progress import duration
 from simstudy_tmle.study.model import Bounds, Cell, Mean, Study
 
 PREVIEW_ROWS = 20_000
-MOST_PROCESSES, MOST_VARIABLES = 6, 40
+MOST_PROCESSES, MOST_VARIABLES, MOST_TIMES = 6, 40, 4
 
 
 def preview(study: Study) -> Iterator[str]:
@@ -35,7 +36,7 @@ def preview(study: Study) -> Iterator[str]:
         rows = draw(cell.process, cell.seed, PREVIEW_ROWS, [0])
         yield from ("", f"== {cell.label}")
         with np.errstate(all="ignore"):
-            for section in (_truths(cell, reference), _overlap(cell, rows), _variables(rows), _default_models(cell)):
+            for section in (_truths(cell, reference), _overlap(cell, rows), _variables(rows), _models(cell)):
                 yield from section
     if len(shown) > MOST_PROCESSES:
         yield from ("", f"... and {len(shown) - MOST_PROCESSES} more processes")
@@ -102,17 +103,23 @@ def _variables(rows: Rows) -> Iterator[str]:
         yield f"  ... and {more} more"
 
 
-def _default_models(cell: Cell) -> Iterator[str]:
+def _models(cell: Cell) -> Iterator[str]:
+    """The formulas that a reader cannot take from the file: the default ones, and all that may move with time."""
     steps = cell.process.layout.steps
     table = {
-        (role, step.time if len(steps) > 1 else "-", member.formula.text): None
+        (role, step.time if len(steps) > 1 else "-", f"{getattr(step, column) or 'Q'} ~ {member.formula.text}"): None
+        for role, column in (("outcome", "outcome"), ("propensity", "treatment"), ("censoring", "censoring"))
         for analysis in cell.analyses
-        for role in ("outcome", "propensity", "censoring")
-        for step, model in zip(steps, getattr(analysis, role), strict=False)
+        for step, model in zip(steps[:MOST_TIMES], getattr(analysis, role), strict=False)
         for member in (model.members if model else ())
-        if member.formula and member.formula.takes_default
+        if member.formula and (member.formula.takes_default or len(steps) > 1)
     }
-    yield from _table("Columns of the default models", ["model", "time", "columns"], list(table))
+    title = (
+        "Default models"
+        if len(steps) == 1
+        else "Models" + f" of the first {MOST_TIMES} times" * (len(steps) > MOST_TIMES)
+    )
+    yield from _table(title, ["model", "time", "formula"], list(table))
 
 
 def _size(study: Study, references: Sequence[Reference], jobs: int) -> Iterator[str]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from simstudy_tmle.columns import LABELS, NEEDS_TRUTH
 from simstudy_tmle.diagnostics.reference import reference_of
-from simstudy_tmle.errors import InputError, unknown
+from simstudy_tmle.errors import InputError
 from simstudy_tmle.estimators.analyse import analyse
 from simstudy_tmle.estimators.own import data_frame
 from simstudy_tmle.estimators.sample import Sample
@@ -22,6 +22,7 @@ from simstudy_tmle.process.streams import Streams
 from simstudy_tmle.runner.block import Columns, compute_block, estimate_columns
 from simstudy_tmle.runner.gather import labelled, schema
 from simstudy_tmle.runner.parts import to_table
+from simstudy_tmle.selection import Where, chosen_values, selected
 from simstudy_tmle.study.frames import read_question
 from simstudy_tmle.study.model import Analysis, Cell, Estimand, Study
 
@@ -29,34 +30,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _matches(value: Any, wanted: Any) -> bool:
-    try:
-        return str(value) == str(wanted) or (not isinstance(value, str) and value == float(wanted))
-    except (TypeError, ValueError):
-        return False
-
-
-def select(study: Study, where: Mapping[str, Any]) -> list[Cell]:
+def select(study: Study, where: Where) -> list[Cell]:
     """The cells that match, each with only the analyses that do."""
-    cells = list(study.cells)
-    for key, wanted in where.items():
-        if key not in (*study.grid_keys, *LABELS):
-            raise InputError(unknown("key", key, [*study.grid_keys, *LABELS]))
-        if key in study.grid_keys:
-            values, cells = (
-                [cell.keys[key] for cell in cells],
-                [cell for cell in cells if _matches(cell.keys[key], wanted)],
-            )
-        elif key == "estimand":
-            values = [estimand.label for estimand in cells[0].estimands]
-        else:
-            values = [getattr(analysis, key) for analysis in cells[0].analyses]
-            cells = [
-                replace(c, analyses=tuple(a for a in c.analyses if _matches(getattr(a, key), wanted))) for c in cells
-            ]
-        if not any(_matches(value, wanted) for value in values):
-            raise InputError(unknown(f"value of {key}", str(wanted), dict.fromkeys(map(str, values))))
-    return cells
+    first = study.cells[0]
+    values = {key: [cell.keys[key] for cell in study.cells] for key in study.grid_keys}
+    values |= {key: [getattr(each, key) for each in first.analyses] for key in ("scenario", "estimator")}
+    chosen = values | chosen_values(where, values | {"estimand": [each.label for each in first.estimands]})
+
+    def matching(analyses: Sequence[Analysis]) -> tuple[Analysis, ...]:
+        return tuple(a for a in analyses if a.scenario in chosen["scenario"] and a.estimator in chosen["estimator"])
+
+    cells = [cell for cell in study.cells if all(value in chosen[key] for key, value in cell.keys.items())]
+    if not cells:
+        raise InputError("no cell of the grid has these values together")
+    return [replace(cell, analyses=matching(cell.analyses)) for cell in cells]
 
 
 def _check_replicate(replicate: int) -> None:
@@ -82,7 +69,7 @@ def _table(
     return labelled(to_table(columns), keys, estimands, analysis, schema(keys))
 
 
-def replay_rows(study: Study, replicate: int, where: Mapping[str, Any]) -> pd.DataFrame:
+def replay_rows(study: Study, replicate: int, where: Where) -> pd.DataFrame:
     """The replicate's rows, computed in this process. An exception is raised, not turned into a failed row."""
     _check_replicate(replicate)
     if replicate > study.replicates:
@@ -95,7 +82,7 @@ def replay_rows(study: Study, replicate: int, where: Mapping[str, Any]) -> pd.Da
     finally:
         RAISING.reset(token)
     frame = pa.concat_tables(tables).to_pandas()
-    return frame[frame["estimand"] == str(where["estimand"])] if "estimand" in where else frame
+    return selected(frame, [*study.grid_keys, *LABELS], where)
 
 
 def estimate_rows(frame: Any, keys: Mapping[str, Any]) -> pd.DataFrame:

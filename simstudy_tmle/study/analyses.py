@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simstudy_tmle import plugins
-from simstudy_tmle.errors import AlreadyReported, InputError, Place, Problems, located, shorten, unknown
+from simstudy_tmle.errors import AlreadyReported, InputError, Place, Problems, located
 from simstudy_tmle.language.formula import UNKNOWN, Factor
 from simstudy_tmle.language.nodes import Name
 from simstudy_tmle.language.parser import parse
@@ -17,6 +17,7 @@ from simstudy_tmle.study.estimands import per_time, scope_at
 from simstudy_tmle.study.layers import Layer, Written, merge, read_layer, report_clashes
 from simstudy_tmle.study.model import CONTINUOUS, Analysis, Bounds, Estimand, Layout, Model, Reduction, Reductions, Step
 from simstudy_tmle.study.nuisance_models import Slot, param_value
+from simstudy_tmle.study.roles import first_number
 from simstudy_tmle.study.schema import EstimatorSpec, Question, Settings
 
 
@@ -89,9 +90,7 @@ class _Settings:
             with self.problems.at(self.place):
                 if self.lost("method"):
                     raise AlreadyReported
-                hint = "write several as a list, such as [aipw, tmle]"
-                cause = unknown("method", method, [*methods.METHODS, *own])
-                raise InputError(f"unknown method '{shorten(method)}'; {hint}" if "," in method else cause)
+                raise InputError(methods.unknown_method(method, own))
         analysis = Analysis(
             scenario,
             label,
@@ -197,9 +196,12 @@ class _Settings:
         if role == "propensity":
             return Slot(scope, default, "treatment", step.levels != CONTINUOUS, [str(step.treatment)])
         if role == "censoring":
-            return Slot(scope, default, "censoring", True, [str(step.censoring)])
+            return Slot(
+                scope, default, "censoring", True, [str(step.censoring)], numbered=_ahead(step.censoring, step, scope)
+            )
         left_sides = [name for name in (steps[-1].outcome, step.outcome, "Q") if name]
-        return Slot(scope, default, "outcome", self.layout.binary_outcome, left_sides)
+        event = _ahead(step.outcome, step, scope) if self.layout.survival else None
+        return Slot(scope, default, "outcome", self.layout.binary_outcome, left_sides, numbered=event)
 
     def reductions(self) -> Reductions | None:
         univariate = self["reduction"] == "univariate"
@@ -226,3 +228,9 @@ class _Settings:
             slot = Slot(scope, default, response, response != "signed", can_be_fixed=False)
             return Reduction(slot.model(layer, self.at(key)), is_default=not self[key])
         return None
+
+
+def _ahead(column: str | None, step: Step, scope: Scope) -> tuple[str, int] | None:
+    """A response with its number, if that is later than the `t` of its time."""
+    number = first_number([column or ""])
+    return (column, number) if column and number and "t" in scope.indices and number > step.time else None

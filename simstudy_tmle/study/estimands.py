@@ -70,6 +70,8 @@ def check_names(node: Node, regimes: Collection[str], scope: Scope, document: Do
     """Check an estimand's kind and the regimes that it names, which needs no layout."""
     call = _as_call(node)
     if (kind := call.function.lower()) not in KINDS:
+        if kind in ("ato", "atc", "atu", "atm", "cate", "late"):  # each is one letter from another quantity
+            raise InputError(f"the estimand '{call.function}' is not available; the choices are {', '.join(KINDS)}")
         hint = "; write quantile(x, 0.5)" if kind == "median" else ""
         raise InputError(unknown("estimand", call.function, KINDS) + hint)
     if kind not in ("mean", "ate", "rr", "or"):

@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.errors import InputError, shorten, unknown
 from simstudy_tmle.language.nodes import names
+from simstudy_tmle.plugins import or_a_plugin
 from simstudy_tmle.study.model import CONTINUOUS, Analysis, Estimand, Layout, Model, Step
 
 METHODS = ("naive", "gcomp", "ipw", "aipw", "tmle", "drtmle", "plugin")
 
 DRTMLE_BOUND = 1e-5  # as in R's drtmle; it is applied at every step, so a wider one would undo the earlier steps
 REDUCTION_DF = 3
+OTHER_NAMES = {
+    "hajek": "ipw, normalize: true",
+    "iptw": "ipw",
+    "aiptw": "aipw",
+    "onestep": "aipw",
+    "dml": "aipw, folds: 5",
+    "cvtmle": "tmle, folds: 5",
+    "ltmle": "tmle",
+    "gformula": "gcomp",
+}
+
+
+def unknown_method(name: str, own: Collection[str]) -> str:
+    if "," in name:
+        return f"unknown method '{shorten(name)}'; write several as a list, such as [aipw, tmle]"
+    if name in OTHER_NAMES:
+        return f"unknown method '{name}'; write it as a mapping, {name}: {{method: {OTHER_NAMES[name]}}}"
+    return or_a_plugin(unknown("method", name, [*METHODS, *own]))
 
 
 def check_propensity(model: Model, step: Step) -> None:

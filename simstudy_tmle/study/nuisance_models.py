@@ -9,7 +9,7 @@ from typing import Any
 from simstudy_tmle import plugins
 from simstudy_tmle.errors import InputError, Place, located, nearest, shorten, unknown
 from simstudy_tmle.language.formula import Factor, Formula, compile_formula, split_sides
-from simstudy_tmle.language.nodes import Name
+from simstudy_tmle.language.nodes import Name, Node, names
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.study import learner_params
@@ -36,7 +36,8 @@ def param_value(value: Any, scope: Scope) -> Any:
 class Slot:
     """Where a model goes. `left_sides` are the names that a formula may have before `~`; empty means any.
 
-    `probability` says whether the response lies in [0, 1] by nature, and is None while that is unknown.
+    `probability` says whether the response lies in [0, 1] by nature, and is None while that is unknown. `numbered`
+    holds the response's column and number where that is ahead of `t`, as for C1 after A0.
     """
 
     scope: Scope
@@ -45,6 +46,7 @@ class Slot:
     probability: bool | None
     left_sides: Collection[str] = ()
     can_be_fixed: bool = True
+    numbered: tuple[str, int] | None = None
 
     def model(self, layer: ModelLayer, place: Place) -> Model:
         place = next((layer[key].place for key in ("formula", "known", "learner") if key in layer), place)
@@ -87,20 +89,44 @@ class Slot:
             return Model("plugin", formula, params, plugin=plugins.pinned(plugin))
         if name.startswith("sklearn.") or hasattr(learner, "get_params"):
             return self._sklearn(learner, formula, params)
-        hint = "; a dotted name must start with sklearn." if "." in name else ""
-        raise InputError(unknown("learner", str(learner), [*learner_params.learner_names(), "oracle"]) + hint)
+        cause = unknown("learner", str(learner), [*learner_params.learner_names(), "oracle"])
+        raise InputError(
+            f"{cause}; a dotted name must start with sklearn." if "." in name else plugins.or_a_plugin(cause)
+        )
 
     def _formula(self, written: Written | None) -> Formula:
         if written is None:
             return Formula(tuple((factor,) for factor in self.default), takes_default=True)
         with located(written.place):
             left, right = split_sides(written.value)
-            if left and self.left_sides and not set(self.scope.column_names(left)) <= set(self.left_sides):
+            scope = self._scope_for(left, right)
+            if left and self.left_sides and not set(scope.column_names(left)) <= set(self.left_sides):
                 typed = shorten(written.value.partition("~")[0].strip())
                 raise InputError(f"this model's left side is '{next(iter(self.left_sides))}', not '{typed}'")
             if left is None and isinstance(right, Name):
                 self._refuse_misspelt_learner(right.name)
-            return compile_formula(right, self.scope, self.default)
+            return compile_formula(right, scope, self.default)
+
+    def _scope_for(self, left: Node | None, right: Node) -> Scope:
+        """A left side may make `t` the response's own number. Without one, a formula that suits both is ambiguous."""
+        if not self.numbered:
+            return self.scope
+        column, number = self.numbered
+        own = self.scope.at("t", number)
+        if left and "t" in names(left):
+            return own if own.column_names(left) == [column] else self.scope
+        try:
+            as_own = compile_formula(right, own, self.default)
+        except InputError:
+            return self.scope
+        if as_own != (as_treatment := compile_formula(right, self.scope, self.default)):
+            time, stem = int(self.scope.indices["t"]), column.rstrip("0123456789")
+            raise InputError(
+                f"t is ambiguous, since {column} belongs to the treatment of time {time}; start the formula with "
+                f"'{stem}[t] ~' for {column} ~ {as_own.text}, or with '{stem}[t+{number - time}] ~' for "
+                f"{column} ~ {as_treatment.text}"
+            )
+        return self.scope
 
     def _refuse_misspelt_learner(self, name: str) -> None:
         """A lone word may be a formula or a learner, so the nearest name is sought among both."""

@@ -59,6 +59,9 @@ def make_rows(
         untargeted = (rows["estimator"] != "tmle").to_numpy()[:, None]
         rows["score_by_time"] = list(untargeted * random.normal(0.05, 0.1, (size, times)))
         rows["max_weight_by_time"] = list(2.0 ** np.arange(1, times + 1) * random.uniform(1, 2, (size, times)))
+        rows["prediction_min_by_time"] = list(
+            np.where((rows["estimator"] == "ipw").to_numpy()[:, None], np.nan, np.zeros(times))
+        )
         rows["update_by_time"] = list(~untargeted * random.uniform(0, 0.05, (size, times)))
     return rows
 

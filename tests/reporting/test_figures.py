@@ -117,6 +117,21 @@ def test_calibration_shows_the_median_at_each_time():
     np.testing.assert_array_equal(targeted.get_ydata(), 0)
 
 
+def test_calibration_gives_ipw_weights_and_no_residual():
+    figure = make_results(make_rows({"n": [100]}, ["one"], ["ipw", "tmle"], times=3)).plot("calibration")
+    residuals, weights = (marked(axes)[0].get_ydata() for axes in figure.axes)
+    assert np.isnan(residuals).all() and (weights > 1).all()
+    assert "No outcome is fitted by ipw" in texts(figure)
+
+
+def test_with_one_sample_size_the_terms_are_drawn_by_estimator():
+    rows = make_rows({"n": [100]}, ["one"], ["ipw", "tmle"])
+    [axes] = make_results(rows).plot("decomposition").axes
+    expected = np.sqrt((rows["interaction"] ** 2).groupby(rows["estimator"]).mean())
+    assert [text.get_text() for text in axes.get_xticklabels()] == ["ipw", "tmle"]
+    np.testing.assert_allclose(marked(axes)[1].get_ydata(), expected)
+
+
 @pytest.mark.parametrize("kind", ["bias", "sd", "estimates", "vanishing", "decomposition"])
 def test_an_outlier_is_named_at_the_edge_and_does_not_set_the_scale(kind):
     rows = make_rows(scenarios=["one"])

@@ -1,5 +1,6 @@
 """Each command as a user types it."""
 
+import io
 import json
 import sys
 
@@ -50,6 +51,26 @@ def test_from_init_to_a_verified_archive(command, tmp_path):
     write(archive, "edited", "coverage.md")
     assert command("verify", archive, "--jobs", 1)[0] == 1
     assert command("run", "starter.yaml", "--out", archive)[0] == 2
+
+
+@pytest.mark.parametrize("sizes", [["n=100", "n=2e2"], ["n=100,200"], ["n=[100, 200]"]])
+def test_where_takes_several_values(command, tmp_path, sizes):
+    command("run", write(tmp_path), "--set", "grid.n=[100,150,200]", "--jobs", 1, "--no-figures")
+    options = [part for pair in (*sizes, "scenario=Q_wrong") for part in ("--where", pair)]
+    expected = pd.read_csv("results/base/summary.csv").query("n != 150 and scenario == 'Q_wrong'")
+    found = pd.read_csv(io.StringIO(command("summary", "results/base", "--format", "csv", *options)[1]))
+    assert list(found.bias) == list(expected.bias)
+    table = command("summary", "results/base", "--measures", "plugin_bias_mean", *options)[1]
+    assert table.count("0 (0)") == 4 and "150" not in table
+    assert command("replay", "results/base", "--replicate", 1, *options)[1].count("\nestimate ") == 4
+
+
+def test_a_plugin_that_was_not_loaded_is_named(tmp_path):
+    plugin = write(tmp_path, "import simstudy_tmle as st\nst.estimator(lambda data, fits: 1, name='one')\n", "own.py")
+    line = ["run", write(tmp_path), "--set", "estimators=one", "--out", tmp_path / "out", "--jobs", 1, "--no-figures"]
+    assert "--plugin FILE.py" in cli(*line).stderr
+    assert cli(*line, "--plugin", plugin).returncode == 0
+    assert "run with your own one" in cli("replay", tmp_path / "out", "--replicate", 1).stderr
 
 
 def test_check_previews_the_study(command, tmp_path):

@@ -55,6 +55,14 @@ def test_an_estimator_over_time():
     assert list(found.estimate[3:]) == pytest.approx(list(found.estimate[:3]))
 
 
+@pytest.mark.parametrize("time", [0, 3, -1])
+@pytest.mark.parametrize("fit", ["outcome", "propensity", "weights"])
+def test_a_time_outside_the_study_is_refused(fit, time):
+    st.estimator(lambda data, fits: getattr(fits, fit)(1, time=time).mean(), name="timed")
+    found = rows(OVER_TIME, roles=TIME_ROLES, estimators="timed", decomposition=False)
+    assert found.message.str.contains("time counts from 1 to 2").all()
+
+
 @pytest.mark.parametrize(
     ("answer", "message"),
     [(None, "must return"), (np.nan, "not a finite"), ((1, -1), "negative"), ("many", "ValueError")],

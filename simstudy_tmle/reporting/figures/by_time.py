@@ -14,6 +14,7 @@ from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import REFERENCE
 from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
 from simstudy_tmle.reporting.groups import Groups
+from simstudy_tmle.reporting.rounding import label
 
 SHARES = (0.05, 0.5, 0.95)
 
@@ -24,8 +25,17 @@ def calibration(view: View) -> StudyFigure:
     scores = pd.Series(groups.largest(groups.over_time("score_by_time", np.fmax)))
     view.keep(scores[view.rows.index].notna())
     titles = ["mean weighted residual", "largest weight"]
-    sheet = Sheet(view, ["estimator"], "time", titles, view.legend, (2.4 + 0.2 * len(view.estimators), 1.6), most=16)
+    sheet = Sheet(
+        view,
+        ["estimator"],
+        "time, counted from 1",
+        titles,
+        view.legend,
+        (2.4 + 0.2 * len(view.estimators), 1.6),
+        most=16,
+    )
     layers = [_quantiles(groups, sheet.panels, name) for name in ("score_by_time", "max_weight_by_time")]
+    _blank_unfitted(view, groups, layers[0])
     for limits in layers[1].values():
         limits[limits <= 0] = np.nan  # No row followed the regime.
     ranges = [shared_ranges(sheet.panels, lambda rows, layer=layer: _values(layer, rows)) for layer in layers]  # type: ignore[misc]
@@ -44,6 +54,17 @@ def calibration(view: View) -> StudyFigure:
         "Points are medians over the replicates, and bars their middle 90%. "
         "Targeting makes the weighted residual zero at every time, in every replicate."
     )
+
+
+def _blank_unfitted(view: View, groups: Groups, residuals: dict[int, np.ndarray]) -> None:
+    """Without an outcome fit the last residual is the outcome itself, which would flatten all the others."""
+    fitted = np.isfinite(groups.largest(groups.over_time("prediction_min_by_time", np.fmax)))
+    unfitted = [group for group in residuals if not fitted[group] and residuals[group].size]
+    for group in unfitted:
+        residuals[group][:] = np.nan
+    if unfitted:
+        names = ", ".join(map(label, view.rows.loc[unfitted, "estimator"].unique()))
+        view.notes.append(f"No outcome is fitted by {names}, so there is no residual.")
 
 
 def _quantiles(groups: Groups, panels: list[Panel], name: str) -> dict[int, np.ndarray]:

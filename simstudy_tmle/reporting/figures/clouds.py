@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from simstudy_tmle.reporting.figures.drawing import MOST_POINTS, cloud, usual_range
 from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
-from simstudy_tmle.reporting.figures.style import REFERENCE, Style
+from simstudy_tmle.reporting.figures.style import MUTED, REFERENCE, Style
 from simstudy_tmle.reporting.figures.view import Panel, View
 
 
@@ -41,7 +41,7 @@ class Clouds:
         self._x.apply(axes)
         ranges = np.array([usual_range(self._of(group)) for group in panel.rows.index])
         vertical(axes, (ranges.min(), ranges.max()))
-        axes.axhline(0, **REFERENCE.options(linewidth=0.6, zorder=1))
+        axes.axhline(0, **REFERENCE.options(linestyle="-", color=MUTED, linewidth=0.5, zorder=1))
 
     def _series(self, panel: Panel) -> Iterator[tuple[float, np.ndarray, Style]]:
         for name, style, rows in self._view.series(panel):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -14,11 +16,12 @@ from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import MUTED, REFERENCE, SMALL, Style
 from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
+from simstudy_tmle.reporting.rounding import label
 
 TERM_STYLES = {
     "linear_term": Style("#000000", "o", "--"),
     "interaction": Style("#AA3377", "s"),
-    "remainder": Style("#228833", "^"),
+    "remainder": Style("#228833", "^", "-."),
     "plugin_bias": Style("#B8A62E", "D"),
     "remainder_left": Style("#4477AA", "v", ":"),
 }
@@ -40,6 +43,7 @@ def vanishing(view: View) -> StudyFigure:
         rates.x.apply(bottom)
         vertical(bottom, ranges[panel.estimand], log=True)
         _draw_scaled_sds(bottom, view, panel, rates.x)
+        _note_hidden_lines(view, panel)
     return sheet.finish(
         "Each dot is a replicate. The term is negligible only if √n × SD falls to 0 and does not level off.",
         SLOPES,
@@ -62,21 +66,25 @@ def influence(view: View) -> StudyFigure:
 def decomposition(view: View) -> StudyFigure:
     view.fix_horizontal_key("n")
     terms = [term for term in TERM_STYLES if f"{term}_mean" in view.rows]
-    x = Horizontal(view.rows["n"], terms[:1])
+    key = "n" if view.rows["n"].nunique() > 1 else "estimator"
+    x = Horizontal(view.rows[key], terms[:1] if key == "n" else terms)
     legend = [(term.replace("_", " "), TERM_STYLES[term]) for term in terms]
-    sheet = Sheet(view, ["n"], "n", ["root mean square"], legend, most=32)
+    sheet = Sheet(view, [key], key, ["root mean square"], legend, (2.4 if key == "n" else x.width, 1.9), most=32)
     ranges = shared_ranges(sheet.panels, lambda rows: [scale_setting(rows, term, _size(rows, term)) for term in terms])
     for panel, (axes,) in sheet:
         x.apply(axes)
         vertical(axes, ranges[panel.estimand], log=True, below=0.15)
-        places, zero = x.at(panel.rows["n"]), []
+        zero = []
         for term in terms:
-            points(axes, places, size := _size(panel.rows, term), TERM_STYLES[term])
+            places = x.at(panel.rows[key], None if key == "n" else term)
+            points(axes, places, size := _size(panel.rows, term), TERM_STYLES[term], joined=key == "n")
             if np.isnan(size).all() and panel.rows[f"{term}_mean"].notna().any():
                 zero.append(term.replace("_", " "))
         if zero:
             axes.text(0.03, 0.03, f"zero: {', '.join(zero)}", transform=axes.transAxes, fontsize=SMALL, color=MUTED)
-    return sheet.finish("A term's root mean square over the replicates holds both its mean and its spread.")
+    return sheet.finish(
+        "A term's root mean square over the replicates holds both its mean and its spread, and has no mark if it is zero."
+    )
 
 
 def _clouds_and_rates(
@@ -98,6 +106,14 @@ def _draw_scaled_sds(axes: Axes, view: View, panel: Panel, x: Horizontal) -> Non
     axes.plot(x.at(linear["n"]), linear["linear_term_root_n_sd"], **line)
     for name, style, rows in view.series(panel):
         points_with_bars(axes, x.at(rows["n"], name), _scaled_sd(rows), style)
+
+
+def _note_hidden_lines(view: View, panel: Panel) -> None:
+    lines = {name: rows["interaction_sd"].to_numpy() for name, _, rows in view.series(panel)}
+    for (first, under), (second, over) in combinations(lines.items(), 2):
+        if np.allclose(under, over, rtol=1e-3, atol=0):
+            view.notes.append(f"{label(second)} hides {label(first)} where their interactions are equal.")
+            return
 
 
 def _scaled_sd(rows: pd.DataFrame) -> np.ndarray:

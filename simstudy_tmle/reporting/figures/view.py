@@ -14,6 +14,7 @@ from simstudy_tmle.reporting.contents import varying_keys
 from simstudy_tmle.reporting.figures.style import Style, estimator_styles
 from simstudy_tmle.reporting.layout import heading, positions
 from simstudy_tmle.reporting.rounding import label
+from simstudy_tmle.selection import selected
 
 if TYPE_CHECKING:
     from simstudy_tmle.reporting.figures.catalogue import Kind
@@ -40,7 +41,7 @@ class View:
         self.title = kind.title
         summary = results.summary()
         self.styles = estimator_styles(summary["estimator"].unique().tolist())
-        self.rows = _selected(summary, results.keys, where)
+        self.rows = selected(summary, results.keys, where)
         self._failures = self.rows.groupby("estimator", sort=False)[["failed", "replicates"]].sum()
         self._x = x
         self.notes: list[str] = []
@@ -97,7 +98,8 @@ class View:
 
     def subtitle(self, inside: Sequence[str]) -> str:
         keys = [key for key in self.results.keys if key not in inside and self.rows[key].nunique() == 1]
-        keys = [key for key in keys if (key, self.rows[key].iloc[0]) != ("scenario", "default")]
+        if list(self.results.summary()["scenario"].unique()) == ["default"]:
+            keys = [key for key in keys if key != "scenario"]
         replicates = f"{(self.rows['replicates'] + self.rows['failed']).max():,} replicates"
         return "  ·  ".join(filter(None, [label(self.results.title), self._name(keys, self.rows), replicates]))
 
@@ -129,15 +131,3 @@ def shared_ranges(panels: list[Panel], values: Callable[[pd.DataFrame], object])
         finite = numbers[np.isfinite(numbers)]
         ranges[estimand] = (finite.min(), finite.max()) if finite.size else (1.0, 1.0)
     return ranges
-
-
-def _selected(summary: pd.DataFrame, keys: list[str], where: Mapping[str, object]) -> pd.DataFrame:
-    for key, wanted in where.items():
-        if key not in keys:
-            raise InputError(unknown("key", key, keys))
-        labels = summary[key].map(label)
-        values = [label(value) for value in (wanted if isinstance(wanted, list | tuple | set) else [wanted])]
-        if missing := [value for value in values if value not in set(labels)]:
-            raise InputError(unknown(key, missing[0], labels.unique()))
-        summary = summary[labels.isin(values)]
-    return summary
