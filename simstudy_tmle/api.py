@@ -55,7 +55,7 @@ def run_share(
 
 
 def sample(
-    study: StudyLike, n: int | None = None, replicate: int = 1, where: Mapping[str, Any] | None = None
+    study: StudyLike, n: float | None = None, replicate: int = 1, where: Mapping[str, Any] | None = None
 ) -> pd.DataFrame:
     """One replicate's data set, with a `fold` column if the study cross-fits.
 

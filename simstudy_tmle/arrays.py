@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ def expit_of_minus(x: Array, odds_against: Array | None = None) -> Array:
 
 def logit(p: Any) -> Any:
     return np.log(p / (1.0 - p))
+
+
+def normal_quantile(level: float) -> float:
+    """The multiple of a standard error that gives a two-sided interval of this level."""
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def total(values: Iterable[Any]) -> Any:

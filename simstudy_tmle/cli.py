@@ -153,7 +153,7 @@ def sample(
     from simstudy_tmle import api
     from simstudy_tmle.files import atomic
 
-    frame = api.sample(loaded, n, replicate, _pairs(where))  # type: ignore[arg-type]
+    frame = api.sample(loaded, n, replicate, _pairs(where))
     with atomic(out) as temporary:
         (frame.to_csv if out.suffix.lower() == ".csv" else frame.to_parquet)(temporary, index=False)
     print(out)

@@ -15,12 +15,12 @@ from simstudy_tmle.arrays import Array, row_mean
 from simstudy_tmle.diagnostics import integrals
 from simstudy_tmle.diagnostics.reference import oracle_of, quadrature_of, records_of, true_influence
 from simstudy_tmle.estimators import plain
+from simstudy_tmle.estimators.estimate import Estimate
 from simstudy_tmle.estimators.influence import MeanFit, true_functions
-from simstudy_tmle.estimators.sample import Estimate
 from simstudy_tmle.process import contrasts
 from simstudy_tmle.process.quantiles import quantile_law
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.process.truth import Truth, standard_error
+from simstudy_tmle.process.truth import Truth, error_of_sets
 from simstudy_tmle.study.model import Cell, Estimand
 
 Case = tuple[Estimand, Truth, Estimate]
@@ -78,7 +78,7 @@ def _terms(error: Array, linear: Array, sample_mean: Array, population_sets: Arr
         "interaction": sample_mean - linear - population_mean,
         "remainder": error + population_mean,
         "plugin_bias": -sample_mean,
-        "reference_error": standard_error(population_sets),
+        "reference_error": error_of_sets(population_sets),
     }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from simstudy_tmle.arrays import Array
 from simstudy_tmle.diagnostics.decomposition import plain_true_influence
 from simstudy_tmle.diagnostics.reference import true_influence
-from simstudy_tmle.estimators.sample import Estimate
+from simstudy_tmle.estimators.estimate import Estimate
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.truth import Truth
 from simstudy_tmle.study.model import Cell, Estimand

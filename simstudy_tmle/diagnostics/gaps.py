@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from simstudy_tmle.arrays import Array, masked, weighted
-from simstudy_tmle.estimators.nuisances import ByArm
 from simstudy_tmle.learners.base import Fit
+from simstudy_tmle.learners.by_arm import ByArm
 from simstudy_tmle.learners.glm import Glm
 from simstudy_tmle.process.population import Piece
 from simstudy_tmle.process.rows import Rows

@@ -134,7 +134,7 @@ def by_records(fit: MeanFit, target: Target, piece: Piece) -> Totals:
     weights = np.broadcast_to(weight, rows.shape)
     totals = {"remainder": piece.sums(weights, values)}
     if fit.correction:
-        follows = np.broadcast_to(masked(functions.policy.agreement(rows, 0), rows.uncensored(0)), rows.shape)
+        follows = functions.policy.followed(rows, 0)
         totals["correction"] = piece.sums(
             weights, fit.correction(rows, follows, next_value(rows, 0, functions.policy, None))
         )

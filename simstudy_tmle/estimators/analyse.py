@@ -9,8 +9,9 @@ from functools import partial
 import numpy as np
 
 from simstudy_tmle.arrays import Array, released
+from simstudy_tmle.estimators.estimate import Estimate
 from simstudy_tmle.estimators.point import point_estimates
-from simstudy_tmle.estimators.sample import Estimate, Sample
+from simstudy_tmle.estimators.sample import Sample
 from simstudy_tmle.estimators.weighting_checks import weighting_columns
 from simstudy_tmle.learners.issues import Issues
 from simstudy_tmle.study.model import Analysis, Estimand
@@ -62,7 +63,8 @@ def _median(splits: Sequence[Estimate]) -> Estimate:
     values = np.stack([split.value for split in splits])
     value, se = np.median(values, axis=0), None
     if splits[0].se is not None:
-        se = np.sqrt(np.median(np.square([split.se for split in splits]) + (values - value) ** 2, axis=0))  # type: ignore[arg-type]
+        errors = np.array([split.se for split in splits])
+        se = np.sqrt(np.median(errors**2 + (values - value) ** 2, axis=0))
     return Estimate(value, Issues(*(split.issues for split in splits)), se, columns=splits[0].columns)
 
 
@@ -96,10 +98,7 @@ def _bootstrap(
     errors = np.full((len(estimates), replicates), np.nan)
     for replicate in _worth_refitting(estimates):
         generator = np.random.default_rng(sample.rows.streams[replicate].seed("bootstrap"))
-
-        def choose(numbers: Array, generator: np.random.Generator = generator) -> Array:
-            return (generator.random((len(numbers), n)) * n).astype(np.intp)
-
+        choose = partial(_with_replacement, generator, n)
         for index, values in enumerate(_refits(sample, analysis, estimands, replicate, count, choose)):
             if failed := int(np.isnan(values).sum()):
                 estimates[index].issues.warn(replicate, "some bootstrap resamples failed, and are left out")
@@ -107,6 +106,10 @@ def _bootstrap(
                 errors[index, replicate] = np.nanstd(values, ddof=1)
     for estimate, se in zip(estimates, errors, strict=True):
         estimate.se = se
+
+
+def _with_replacement(generator: np.random.Generator, n: int, resamples: Array) -> Array:
+    return (generator.random((len(resamples), n)) * n).astype(np.intp)
 
 
 def leave_one_out(

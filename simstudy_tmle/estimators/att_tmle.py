@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def att_tmle(nuisances: Nuisances, analysis: Analysis, means: tuple[Mean, ...]) 
         moving = moving & (np.abs(score) > TOLERANCE * outcome.std(axis=-1, keepdims=True))
         if not moving.any() or round_ == MOST_ROUNDS - 1:
             break
-        update = Targeted(propensity, unit, lambda view, effect=effect, average=average: effect(view) - average)  # type: ignore[misc]
+        update = Targeted(propensity, unit, partial(effect, less=average))
         odds, used = unit.odds(propensity(rows)), moving * np.ones(rows.shape)
         update.epsilon = logistic_epsilon(treated, odds, used, update.direction(rows), issues)
         propensity = _Where(moving, update, propensity)
@@ -69,11 +70,11 @@ def att_tmle(nuisances: Nuisances, analysis: Analysis, means: tuple[Mean, ...]) 
         each.initial_laws = [[law, *each.laws[0][1:]]]
     issues.warn(moving, f"targeting for att did not converge in {MOST_ROUNDS} rounds")
     return [
-        plug_in(nuisances, Functions(mean, each.policy, [final], lambda each=each: each), [first], issues)  # type: ignore[misc]
+        plug_in(nuisances, Functions.of(mean, [final], each), [first], issues)
         for mean, each, final, first in zip(means, weights, outcomes, initial, strict=True)
     ]
 
 
-def _effect(outcomes: list[Fit], weights: list[Weights], rows: Rows) -> Array:
+def _effect(outcomes: list[Fit], weights: list[Weights], rows: Rows, less: Any = 0.0) -> Array:
     treated, control = (fit(each.policy.path(rows)) for fit, each in zip(outcomes, weights, strict=True))
-    return treated - control
+    return treated - control - less

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, expit_of_minus, masked, row_mean, weighted
+from simstudy_tmle.arrays import Array, expit_of_minus, row_mean, weighted
 from simstudy_tmle.estimators import sequential
 from simstudy_tmle.estimators.fluctuation import Scale, logistic_epsilon
 from simstudy_tmle.estimators.influence import Functions, MeanFit, next_value
@@ -131,7 +131,7 @@ class Arm:
         unbounded = all(law.is_fixed for law in self.weights.laws[0]) and not analysis.bounds.on_fixed
         self.bound = SMALLEST_PROBABILITY if unbounded else self.reduced_bound
         policy = self.weights.policy
-        self.follows = np.broadcast_to(masked(policy.agreement(rows, 0), rows.uncensored(0)), rows.shape)
+        self.follows = policy.followed(rows, 0)
         self.response = next_value(rows, 0, policy, None)
         self.rounds = [Round(self, np.arange(rows.shape[0]))]
         self.state = self._start(rows)
@@ -202,7 +202,7 @@ def _result(arm: Arm, rounds: Array) -> MeanFit:
     return MeanFit(
         arm.nuisances.rows,
         row_mean(arm.state.outcome),
-        Functions(arm.mean, weights.policy, [Fixed(lambda rows: arm.final(rows).outcome)], lambda: weights),
+        Functions.of(arm.mean, [Fixed(lambda rows: arm.final(rows).outcome)], weights),
         [arm.initial],
         arm.issues,
         variance_terms=scores[0] - scores[1] - scores[2],

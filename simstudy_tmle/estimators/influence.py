@@ -43,6 +43,10 @@ class Functions:
     regressions: Sequence[Fit]
     get_weights: Callable[[], Weights]
 
+    @classmethod
+    def of(cls, mean: Mean, regressions: Sequence[Fit], weights: Weights) -> Functions:
+        return cls(mean, weights.policy, regressions, lambda: weights)
+
     @cached_property
     def weights(self) -> Weights:
         return self.get_weights()
@@ -96,4 +100,4 @@ def true_functions(oracle: Oracle, mean: Mean, treated_share: float = 1.0, halve
     policy, laws = policy_of(mean.regime, oracle.layout), true_laws(oracle, mean.horizon)
     weights = Weights(laws, policy, Bounds(), treated_share if mean.among_treated else None)
     regressions = [oracle.regression(mean, index) for index in range(mean.horizon)]
-    return Functions(mean, policy, [Fixed(each.halves if halves else each) for each in regressions], lambda: weights)
+    return Functions.of(mean, [Fixed(each.halves if halves else each) for each in regressions], weights)

@@ -58,7 +58,7 @@ def ipw(nuisances: Nuisances, analysis: Analysis, mean: Mean) -> MeanFit:
     weights = checked_weights(nuisances, analysis, mean, issues)
 
     def at(level: Array) -> Functions:
-        return Functions(mean, weights.policy, [Fixed(lambda _: level)] * mean.horizon, lambda: weights)
+        return Functions.of(mean, [Fixed(lambda _: level)] * mean.horizon, weights)
 
     functions = at(np.zeros((1, 1, 1)))
     total = row_mean(functions.influence(rows, 0.0))
@@ -79,6 +79,7 @@ def tmle(nuisances: Nuisances, analysis: Analysis, mean: Mean) -> MeanFit:
     issues = Issues(nuisances.support(mean))
     weights = checked_weights(nuisances, analysis, mean, issues)
     fits = sequential.targeted(nuisances, analysis, mean, weights, issues)
-    return plug_in(
-        nuisances, Functions(mean, weights.policy, fits, lambda: weights), [each.initial for each in fits], issues
-    )
+    return plug_in(nuisances, Functions.of(mean, fits, weights), [each.initial for each in fits], issues)
+
+
+BY_NAME = {"naive": naive, "gcomp": gcomp, "ipw": ipw, "aipw": aipw, "tmle": tmle}

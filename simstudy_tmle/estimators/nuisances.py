@@ -4,54 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, both, masked, row_mean, total, weighted
+from simstudy_tmle.arrays import Array, both, masked, row_mean
 from simstudy_tmle.estimators import laws
 from simstudy_tmle.estimators.scaling import outcome_limits, scales_outcome
 from simstudy_tmle.estimators.weights import Weights
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.learners import fitting
-from simstudy_tmle.learners.base import Fit, Fixed, Sensitivities, Task
+from simstudy_tmle.learners.base import Fit, Fixed, Task
+from simstudy_tmle.learners.by_arm import ByArm
 from simstudy_tmle.learners.issues import Issues
 from simstudy_tmle.learners.linear_algebra import Split
 from simstudy_tmle.learners.multinomial import MultinomialLogit
+from simstudy_tmle.memo import Memo
 from simstudy_tmle.process.oracle import Oracle
 from simstudy_tmle.process.policy import Policy, policy_of
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import CONTINUOUS, Analysis, Mean, Model
-
-T = TypeVar("T")
-
-
-class ByArm(Fit):
-    """One fit for each level of a treatment, made when it is first asked for."""
-
-    def __init__(self, treatment: str, levels: int, fit_arm: Callable[[int], Fit]) -> None:
-        self.treatment, self.levels, self.fit_arm, self.issues = treatment, levels, fit_arm, Issues()
-
-    def arms(self, rows: Rows) -> list[tuple[Fit, Any]]:
-        given = rows[self.treatment]
-        arms = [
-            (self.fit_arm(level), given == level) for level in (range(self.levels) if np.ndim(given) else [int(given)])
-        ]
-        for fit, _ in arms:
-            self.issues.rest_on(fit.issues)
-        return arms
-
-    def predict(self, rows: Rows) -> Array:
-        arms = self.arms(rows)
-        return arms[0][0](rows) if len(arms) == 1 else total(weighted(chosen, fit(rows)) for fit, chosen in arms)
-
-    def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
-        parts = [
-            fit.pull_back([(rows, weight * chosen)])
-            for rows, weight in sensitivities
-            for fit, chosen in self.arms(rows)
-        ]
-        return sum(part[0] for part in parts), sum(part[1] for part in parts)
 
 
 class Nuisances:
@@ -61,12 +33,7 @@ class Nuisances:
         self.rows, self.across, self.oracle, self.layout = rows.with_fold(fold), rows, oracle, rows.layout
         self.train = np.ones(rows.shape) if fold is None else (fold != np.arange(folds)[:, None]).astype(float)
         self.split = None if fold is None else Split(fold, folds)
-        self._made: dict[Hashable, Any] = {}
-
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
+        self.once = Memo()
 
     def policy(self, mean: Mean) -> Policy:
         return policy_of(mean.regime, self.layout)

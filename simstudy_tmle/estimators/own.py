@@ -10,8 +10,8 @@ import numpy as np
 from simstudy_tmle.arrays import Array
 from simstudy_tmle.errors import InputError, unknown
 from simstudy_tmle.estimators import methods, sequential
+from simstudy_tmle.estimators.estimate import Estimate, standard_error
 from simstudy_tmle.estimators.nuisances import Nuisances
-from simstudy_tmle.estimators.sample import Estimate, standard_error
 from simstudy_tmle.learners.issues import Issues
 from simstudy_tmle.learners.one_by_one import guarded
 from simstudy_tmle.process.rows import Rows

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from simstudy_tmle.estimators import methods
 from simstudy_tmle.estimators.att_tmle import att_tmle
 from simstudy_tmle.estimators.drtmle import drtmle
+from simstudy_tmle.estimators.estimate import Estimate, standard_error
 from simstudy_tmle.estimators.influence import MeanFit
 from simstudy_tmle.estimators.nuisances import Nuisances
 from simstudy_tmle.estimators.own import own_estimate
 from simstudy_tmle.estimators.plain import PlugIn
-from simstudy_tmle.estimators.sample import Estimate, Sample, standard_error
+from simstudy_tmle.estimators.sample import Sample
 from simstudy_tmle.estimators.sandwich import sandwich_terms
 from simstudy_tmle.language.nodes import Number
 from simstudy_tmle.learners.issues import Issues
@@ -63,7 +65,7 @@ def _causal(sample: Sample, nuisances: Nuisances, analysis: Analysis, estimand: 
         whole = sample.nuisances(1)
         fits = mean_fits(whole, analysis, estimand.means)
         means = [fit.estimate for fit in fits]
-        terms = [whole.once((fit, "sandwich"), lambda fit=fit: sandwich_terms(fit, analysis)) for fit in fits]  # type: ignore[misc]
+        terms = [whole.once((fit, "sandwich"), partial(sandwich_terms, fit, analysis)) for fit in fits]
         for fit in fits:
             issues.rest_on(fit.issues)
     else:
@@ -78,14 +80,14 @@ def mean_fits(nuisances: Nuisances, analysis: Analysis, means: tuple[Mean, ...])
         return nuisances.once((analysis, means), lambda: att_tmle(nuisances, analysis, means))
     if analysis.method == "drtmle":
         return [_drtmle_arm(nuisances, analysis, mean) for mean in means]
-    method = getattr(methods, analysis.method)
-    return [nuisances.once((analysis, mean), lambda mean=mean: method(nuisances, analysis, mean)) for mean in means]  # type: ignore[misc]
+    method = methods.BY_NAME[analysis.method]
+    return [nuisances.once((analysis, mean), partial(method, nuisances, analysis, mean)) for mean in means]
 
 
 def _drtmle_arm(nuisances: Nuisances, analysis: Analysis, mean: Mean) -> MeanFit:
     """The two arms of a binary treatment always run together, so that each mean is the same in every estimand."""
-    rule, arms, position = mean.regime.rules[0], (mean,), 0
-    if isinstance(rule, Number) and nuisances.layout.steps[0].levels == 2:
-        regimes = (constant_regime(nuisances.layout, value, name) for name, value in PREDEFINED.items())
-        arms, position = tuple(replace(mean, regime=regime) for regime in regimes), 1 - int(rule.value)  # type: ignore[assignment]
-    return nuisances.once((analysis, arms), lambda: drtmle(nuisances, analysis, arms))[position]
+    rule = mean.regime.rules[0]
+    if not isinstance(rule, Number) or nuisances.layout.steps[0].levels != 2:
+        return nuisances.once((analysis, mean), lambda: drtmle(nuisances, analysis, [mean]))[0]
+    arms = [replace(mean, regime=constant_regime(nuisances.layout, value, name)) for name, value in PREDEFINED.items()]
+    return nuisances.once((analysis, *arms), lambda: drtmle(nuisances, analysis, arms))[1 - int(rule.value)]

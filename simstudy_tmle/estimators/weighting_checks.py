@@ -8,9 +8,9 @@ import numpy as np
 
 from simstudy_tmle.arrays import Array, extremes, masked, row_mean
 from simstudy_tmle.columns import BY_TIME
+from simstudy_tmle.estimators.estimate import Estimate
 from simstudy_tmle.estimators.fluctuation import Targeted
 from simstudy_tmle.estimators.influence import MeanFit
-from simstudy_tmle.estimators.sample import Estimate
 from simstudy_tmle.study.model import Analysis, Estimand
 
 

@@ -87,8 +87,7 @@ class Weights:
         """H_t: 0 for a row that has left the regime, is censored or has had its event."""
 
         def compute() -> Array:
-            share = np.broadcast_to(masked(self.policy.agreement(rows, index), rows.uncensored(index)), rows.shape)
-            return weighted(share, self.inverse(self.policy.path(rows), index))
+            return weighted(self.policy.followed(rows, index), self.inverse(self.policy.path(rows), index))
 
         return rows.cached((self, "observed", index), None, compute)
 

@@ -76,14 +76,14 @@ class Encoder:
         return centre, spread, [np.nanmean(power, axis=-1, keepdims=True) for power in powers]
 
     def _expand(self, factor: Factor, rows: Any) -> list[Any]:
-        values, state = evaluate(factor.tree, rows), self.state.get(factor)
+        values, state = evaluate(factor.tree, rows), self.state.get(factor, ())
         if factor.expansion == "value":
             return [values]
         if factor.expansion == "ns":
             return natural_spline(values, state)
         if factor.expansion == "factor":
-            return [(values == level) + 0.0 * values for level in state]  # type: ignore[union-attr]
-        centre, spread, means = state  # type: ignore[misc]
+            return [(values == level) + 0.0 * values for level in state]
+        centre, spread, means = state
         return [
             power - mean for power, mean in zip(_powers((values - centre) / spread, factor.size), means, strict=True)
         ]

@@ -55,7 +55,7 @@ class SuperLearner(Fit):
                 task, response=response, train=train * (split != np.arange(splits)[:, None]), split=None, fits={}
             )
             trials = [fit(member, inner) for member in model.library]
-            held_out = replace(task.rows, fold=split, scratch={})
+            held_out = task.rows.fresh().with_fold(split)
             errors = np.stack([(trial(held_out) - response) * train for trial in trials], axis=-1)[:, 0]
             for index, trial in enumerate(trials):  # a member that cannot be validated gets no weight
                 errors[list(trial.issues.failed()), :, index] = np.nan

@@ -70,18 +70,18 @@ class OneByOne(FormulaFit):
 
     def predict_from(self, design: Design, rows: Rows) -> Array:
         replicates, folds, _ = self.task.train.shape
-        own = rows.fold is not None and folds > 1
+        own = rows.fold if folds > 1 else None
         features = np.broadcast_to(design.features, (replicates, folds, *design.features.shape[2:]))
-        predictions = np.full((replicates, 1 if own else folds, rows.shape[2]), 0.5)
+        predictions = np.full((replicates, folds if own is None else 1, rows.shape[2]), 0.5)
         for (replicate, fold), (predictor, columns) in self.members.items():
-            chosen = rows.fold[replicate, 0] == fold if own else slice(None)  # type: ignore[index]
+            chosen = slice(None) if own is None else own[replicate, 0] == fold
             x = features[replicate, fold][chosen][:, columns]
             if len(x) and replicate not in self.issues.failures:
                 with guarded(self.issues, replicate, self.task.label):
                     values = np.asarray(predictor(x), dtype=float).reshape(len(x))
                     if not np.isfinite(values).all():
                         raise ValueError("its predictions are not all finite")
-                    predictions[replicate, 0 if own else fold, chosen] = values
+                    predictions[replicate, fold if own is None else 0, chosen] = values
         return predictions
 
 

@@ -1,4 +1,4 @@
-"""Any scikit-learn estimator, the lasso, and users' own learners."""
+"""Any scikit-learn estimator, and users' own learners."""
 
 from __future__ import annotations
 

@@ -115,9 +115,13 @@ def _location_scale(node: Node, which: str) -> tuple[Draw, Node, Node] | None:
     """A draw with the closed form `which`, and the offset and slope that make `node` of it."""
     for draw in reversed(draws(node)):
         if getattr(draw.distribution, which) and degree(node, draw.key, {}) == AFFINE:
-            offset, at_one = (replace_draw(node, draw.key, lambda _, x=x: Number(x)) for x in (0.0, 1.0))  # type: ignore[misc]
+            offset, at_one = _with_draw_at(node, draw, 0.0), _with_draw_at(node, draw, 1.0)
             return draw, offset, call("+", at_one, call("neg", offset))
     return None
+
+
+def _with_draw_at(node: Node, draw: Draw, value: float) -> Node:
+    return replace_draw(node, draw.key, lambda _: Number(value))
 
 
 def _threshold(node: Node) -> Node:

@@ -13,7 +13,7 @@ from simstudy_tmle.arrays import logit, total
 def combine(kind: str, means: Sequence[Any]) -> Any:
     if kind == "mean":
         return means[0]
-    first, second = ({"rr": np.log, "or": logit}.get(kind, np.asarray)(mean) for mean in means)  # type: ignore[operator]
+    first, second = (np.log(mean) if kind == "rr" else logit(mean) if kind == "or" else mean for mean in means)
     return first - second
 
 

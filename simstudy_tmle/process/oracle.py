@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection
 from functools import cached_property
-from typing import Any
 
 from simstudy_tmle.errors import InputError
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
+from simstudy_tmle.memo import Memo
 from simstudy_tmle.process import algebra
 from simstudy_tmle.process.expectation import Conditional, Expectation
 from simstudy_tmle.process.intervention import counterfactual
@@ -27,7 +27,7 @@ class Underivable(InputError):
 class Oracle:
     def __init__(self, process: Process) -> None:
         self.process, self.layout = process, process.layout
-        self._derived: dict[Hashable, Any] = {}
+        self._once = Memo()
 
     def regression(self, mean: Mean, index: int) -> Conditional:
         """Q_t: the mean outcome given the history and treatment at a step, under the regime from then on."""
@@ -52,11 +52,6 @@ class Oracle:
             functions += self.censoring(index) if step.censoring else []
             functions.append(self.regression(mean, index))
         return functions
-
-    def _once(self, key: Hashable, derive: Callable[[], Any]) -> Any:
-        if key not in self._derived:
-            self._derived[key] = derive()
-        return self._derived[key]
 
     @cached_property
     def _pilot(self) -> Rows:

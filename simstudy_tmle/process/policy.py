@@ -89,11 +89,12 @@ class Policy:
                 (rows.setting({step.treatment: np.float64(level)}), masked(law(rows), rows.at_risk(index)))
                 for level, law in enumerate(self.laws[index])
             ]
-        branches = []
-        for node, weight in zip(*gauss_nodes(QUADRATURE_ORDER), strict=True):
-            value = evaluate(rule, rows, from_uniforms(lambda _, node=node: node))  # type: ignore[misc]
-            branches.append((rows.setting({step.treatment: value}, (self.regime, node)), weight))
-        return branches
+        nodes = zip(*gauss_nodes(QUADRATURE_ORDER), strict=True)
+        return [(self._at_node(rows, step.treatment, rule, node), weight) for node, weight in nodes]
+
+    def _at_node(self, rows: Rows, treatment: str, rule: Node, node: Array) -> Rows:
+        value = evaluate(rule, rows, from_uniforms(lambda _: node))
+        return rows.setting({treatment: value}, (self.regime, float(node)))
 
     def average(self, function: Function, rows: Rows, index: int) -> Array:
         branches = self.branches(rows, index)
@@ -119,6 +120,10 @@ class Policy:
         if index < 0:
             return 1.0
         return rows.cached(("agreement", self.regime, index), None, lambda: self._agreement(rows, index), lasting=True)
+
+    def followed(self, rows: Rows, index: int) -> Array:
+        """The agreement of the rows whose outcome of a step is seen, and 0 for the others."""
+        return np.broadcast_to(masked(self.agreement(rows, index), rows.uncensored(index)), rows.shape)
 
     def _agreement(self, rows: Rows, index: int) -> Any:
         earlier, step = self.agreement(rows, index - 1), self.layout.steps[index]

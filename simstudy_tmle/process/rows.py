@@ -10,6 +10,7 @@ import numpy as np
 
 from simstudy_tmle.arrays import Array, both
 from simstudy_tmle.language.evaluate import evaluate
+from simstudy_tmle.memo import Memo
 from simstudy_tmle.process.streams import Streams
 from simstudy_tmle.study.model import Layout
 
@@ -31,8 +32,8 @@ class Rows:
     streams: Sequence[Streams]
     fold: Array | None = None
     tokens: Mapping[str, Hashable] = field(default_factory=dict)
-    lasting: dict[Hashable, Any] = field(default_factory=dict)
-    scratch: dict[Hashable, Any] = field(default_factory=dict)
+    lasting: Memo = field(default_factory=Memo)
+    scratch: Memo = field(default_factory=Memo)
 
     def __getitem__(self, name: str) -> Any:
         recipe = self.layout.recipes.get(name)
@@ -50,7 +51,7 @@ class Rows:
 
     def fresh(self) -> Rows:
         """The same rows, having forgotten all fits."""
-        return replace(self, scratch={})
+        return replace(self, scratch=Memo())
 
     def cached(self, key: Hashable, uses: Collection[str] | None, compute: Callable[[], T], lasting: bool = False) -> T:
         """`compute()`, which reads only the columns `uses` (None: any), once for all views that agree on those."""
@@ -60,10 +61,7 @@ class Rows:
             read = frozenset(self.layout.events).union(*(inputs.get(name, (name,)) for name in uses))
             tokens = {name: token for name, token in tokens.items() if name in read}
         store = self.lasting if lasting else self.scratch
-        key = (key, frozenset(tokens.items()), None if lasting else id(self.fold))
-        if key not in store:
-            store[key] = compute()
-        return store[key]
+        return store((key, frozenset(tokens.items()), None if lasting else id(self.fold)), compute)
 
     def at_risk(self, step: int) -> Array | None:
         """The rows with no censoring and no event before a step. None means all."""
@@ -80,11 +78,9 @@ class Rows:
     def uncensored(self, step: int) -> Array | None:
         """The rows at risk at a step whose outcome of that step is seen."""
         censoring = self.layout.steps[step].censoring
-        seen = self[censoring] == 0 if censoring else True
-        return both(self.at_risk(step), seen if np.ndim(seen) else None)  # type: ignore[arg-type]
+        return both(self.at_risk(step), self[censoring] == 0 if censoring and np.ndim(self[censoring]) else None)
 
-    def take(self, replicate: int, rows: Array | None = None) -> Rows:
-        """One data set, or a batch of resamples of it: `rows` has the axes (resample, row)."""
-        rows = np.arange(self.shape[2])[None] if rows is None else rows
+    def take(self, replicate: int, rows: Array) -> Rows:
+        """A batch of resamples of one data set: `rows` has the axes (resample, row)."""
         columns = {name: values[replicate, 0][rows][:, None] for name, values in self.columns.items()}
         return Rows(self.layout, columns, (len(rows), 1, rows.shape[1]), [self.streams[replicate]] * len(rows))

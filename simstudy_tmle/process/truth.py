@@ -44,7 +44,7 @@ class Truth:
     variance: float = np.nan
 
 
-def standard_error(sets: Array) -> Any:
+def error_of_sets(sets: Array) -> Any:
     """Of the mean over the last axis; 0 where there is a single, exact, set."""
     count = sets.shape[-1]
     return np.std(sets - sets[..., :1], axis=-1, ddof=min(count - 1, 1)) / np.sqrt(count)
@@ -54,7 +54,7 @@ def true_value(process: Process, estimand: Estimand, seed: int) -> Truth:
     with located(estimand.place), np.errstate(all="ignore"):
         if estimand.kind == "quantile":
             law, q = quantile_law(process, str(estimand.variable), seed), float(estimand.probability or 0)
-            return Truth(law.quantile(q), standard_error(law.quantiles(q)), variance=q * (1 - q) / law.density(q) ** 2)
+            return Truth(law.quantile(q), error_of_sets(law.quantiles(q)), variance=q * (1 - q) / law.density(q) ** 2)
         if estimand.variable:
             return _moment(process, estimand.variable, estimand.kind, seed)
         return _causal(process, estimand, seed)
@@ -71,7 +71,7 @@ def _causal(process: Process, estimand: Estimand, seed: int) -> Truth:
             raise InputError(
                 f"{estimand.kind} needs means that are {needs}, but that of '{mean.regime.name}' is {value:.4g}"
             )
-    error = standard_error(contrasts.linear(contrasts.gradient(estimand.kind, means), sets))
+    error = error_of_sets(contrasts.linear(contrasts.gradient(estimand.kind, means), sets))
     return Truth(float(contrasts.combine(estimand.kind, means)), float(error), means, share)
 
 
@@ -102,10 +102,10 @@ def _moment(process: Process, name: str, kind: str, seed: int) -> Truth:
         raise InputError(f"'{name}' has no finite mean")
     variance = central(2, centre)
     if kind == "mean":
-        return Truth(centre, standard_error(mean), (centre,), variance=_if_settled(variance))
+        return Truth(centre, error_of_sets(mean), (centre,), variance=_if_settled(variance))
     if np.isnan(value := _if_settled(variance)):
         raise InputError(f"the variance of '{name}' does not settle as points are added, so it may be infinite")
-    return Truth(value, standard_error(variance), (centre,), variance=_if_settled(central(4, centre)) - value**2)
+    return Truth(value, error_of_sets(variance), (centre,), variance=_if_settled(central(4, centre)) - value**2)
 
 
 @lru_cache(maxsize=64)
@@ -114,7 +114,7 @@ def _moment_sets(process: Process, target: Any, seed: int) -> Array:
 
 
 def _if_settled(sets: Array) -> float:
-    return float(sets.mean()) if standard_error(sets) <= 0.01 * sets.mean() else np.nan
+    return float(sets.mean()) if error_of_sets(sets) <= 0.01 * sets.mean() else np.nan
 
 
 def integrate(expectations: Sequence[Expectation], seed: int) -> list[Array]:
@@ -127,7 +127,7 @@ def integrate(expectations: Sequence[Expectation], seed: int) -> list[Array]:
     keys = dict.fromkeys(key for expectation in expectations for key in expectation.dimensions)
     sobol = SobolSets(keys, SETS, Streams(seed, 0, 0).generator("truth"))
     totals, spread, count = np.zeros((len(expectations), SETS)), 0.0, 0
-    while not count or not _is_enough(standard_error(totals / count).max() / spread, count * SETS * len(keys)):
+    while not count or not _is_enough(error_of_sets(totals / count).max() / spread, count * SETS * len(keys)):
         more = max(count, 2048)
         for points in sobol.batches(more, 2048 if len(keys) < 200 else 256):
             size = round(1 / points.weights)

@@ -16,10 +16,7 @@ from simstudy_tmle.reporting.figures.catalogue import applicable, draw
 from simstudy_tmle.reporting.results import Results
 from simstudy_tmle.reporting.spreadsheet import write_csv
 from simstudy_tmle.reporting.tables import coverage_keys, render
-from simstudy_tmle.reporting.verification import Verification, verify
 from simstudy_tmle.runner.manifest import versions, write_manifest
-
-__all__ = ["Verification", "archive", "verify"]
 
 DEFAULT_ROOT = Path("results", "archive")
 

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from statistics import NormalDist
-
 import numpy as np
 
+from simstudy_tmle.arrays import normal_quantile
 from simstudy_tmle.errors import InputError
 from simstudy_tmle.reporting.groups import Groups
 
 DEFAULT_LEVEL = 0.95
-
-
-def normal_quantile(level: float) -> float:
-    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 class Estimates:

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simstudy_tmle.figure_kinds import KINDS
 from simstudy_tmle.files import write_text
 from simstudy_tmle.reporting import description
 from simstudy_tmle.reporting.contents import details_table, performance_table
-from simstudy_tmle.reporting.figures.catalogue import KINDS, applicable, draw
+from simstudy_tmle.reporting.figures.catalogue import applicable, draw
 from simstudy_tmle.reporting.layout import arrange
 from simstudy_tmle.reporting.markup import html_text
 from simstudy_tmle.reporting.rounding import label

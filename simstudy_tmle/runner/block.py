@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.arrays import Array, normal_quantile
 from simstudy_tmle.diagnostics.decomposition import decompose
 from simstudy_tmle.diagnostics.empirical import influence_columns
 from simstudy_tmle.diagnostics.reference import Reference, oracle_of
 from simstudy_tmle.errors import StudyError
 from simstudy_tmle.estimators.analyse import analyse, leave_one_out
-from simstudy_tmle.estimators.sample import Estimate, Sample
+from simstudy_tmle.estimators.estimate import Estimate
+from simstudy_tmle.estimators.sample import Sample
 from simstudy_tmle.learners.issues import Issues
 from simstudy_tmle.learners.one_by_one import RAISING
 from simstudy_tmle.process.sampling import draw
@@ -105,7 +105,7 @@ def estimate_columns(estimate: Estimate, estimand: Estimand, analysis: Analysis)
     status, message = np.full(size, "ok", dtype=object), np.full(size, "", dtype=object)
     for word, found in (("warning", issues.warned()), ("failed", failed := issues.failed())):
         status[list(found)], message[list(found)] = word, list(found.values())
-    reach = NormalDist().inv_cdf(0.5 + analysis.level / 2) * se
+    reach = normal_quantile(analysis.level) * se
     with np.errstate(over="ignore", invalid="ignore"):
         scaled = {"estimate": estimate.value, "ci_lower": estimate.value - reach, "ci_upper": estimate.value + reach}
         numbers = {name: np.exp(values) if estimand.is_ratio else values for name, values in scaled.items()}

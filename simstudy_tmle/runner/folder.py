@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
 from filelock import FileLock
 
 from simstudy_tmle.errors import InputError
-from simstudy_tmle.files import atomic, write_text
+from simstudy_tmle.figure_kinds import FORMATS, KINDS, file_name
+from simstudy_tmle.files import atomic, sha256, write_text
 from simstudy_tmle.runner.gather import write_rows
 from simstudy_tmle.runner.manifest import Manifest, new_manifest, read_manifest, write_manifest
 from simstudy_tmle.study.model import Study
-
-FIGURES = ("vanishing", "decomposition", "coverage", "bias", "sd", "zipper", "estimates", "calibration", "influence")
-FORMATS = ("png", "pdf", "svg")
-SELECTION = "-selection"
 
 # Made from the rows, and so wrong once the rows change.
 DERIVED = (
     "summary.csv",
     "report.html",
-    *(f"figures/{kind}{suffix}.{form}" for kind in FIGURES for suffix in ("", SELECTION) for form in FORMATS),
+    *(f"figures/{file_name(*each)}" for each in product(KINDS, FORMATS, (False, True))),
 )
 
 
@@ -57,14 +54,14 @@ class Folder:
         """The manifest, if the folder already holds exactly these rows, intact."""
         manifest = self._manifest()
         if manifest and manifest.get("fingerprint") == fingerprint and self.rows.exists():
-            return manifest if manifest.get("rows_sha256") == _checksum(self.rows) else None
+            return manifest if manifest.get("rows_sha256") == sha256(self.rows) else None
         return None
 
     def replace_rows(self, study: Study, tables: Iterable[pa.Table]) -> str:
         """Returns the new file's checksum. A kill in between leaves no rows, and never rows under another's study."""
         with atomic(self.rows) as temporary:
             write_rows(tables, study, temporary)
-            checksum = _checksum(temporary)
+            checksum = sha256(temporary)
             for name in (*DERIVED, self.rows.name):
                 (self.path / name).unlink(missing_ok=True)
             self.mark_unfinished(study, "its rows were being gathered; run the same command again")
@@ -85,8 +82,3 @@ class Folder:
     def forget_shares(self) -> None:
         for count in self.share_counts():
             (self.parts / f"shares-{count}").unlink(missing_ok=True)
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

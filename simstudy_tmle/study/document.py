@@ -1,16 +1,14 @@
-"""YAML to plain values that remember their lines, and back."""
+"""YAML to plain values that remember their lines."""
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
-from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml import MappingNode, ScalarNode, SequenceNode
 
 from simstudy_tmle.errors import Place, Problem, Problems, StudyError, located, shorten
 from simstudy_tmle.language.hints import AMBIGUOUS_COMMA
@@ -49,23 +47,6 @@ class Document:
     def lost(self, *path: str | int) -> bool:
         """Whether some or all of what was written here was dropped, so that its absence is no further error."""
         return any(path[: len(dropped)] == dropped[: len(path)] for dropped in self.dropped)
-
-    def as_yaml(self) -> str:
-        if self.text is not None:
-            return self.text
-        yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
-        yaml.Representer = _Representer
-        yaml.default_flow_style, yaml.width, yaml.allow_unicode = False, 120, True
-        yaml.representer.sort_base_mapping_type_on_output = False
-        yaml.dump(_without_objects(self.data), stream)
-        return stream.getvalue()
-
-
-class _Representer(SafeRepresenter):
-    """Writes no value as nothing, since `null` is read back as text."""
-
-
-_Representer.add_representer(type(None), lambda self, _: self.represent_scalar("tag:yaml.org,2002:null", ""))
 
 
 def read_yaml(text: str, source: str, problems: Problems, path: KeyPath = ()) -> Document:
@@ -173,17 +154,3 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list | tuple | range | Iterator):
         return [plain(item, depth + 1) for item in value]
     return value
-
-
-def _without_objects(value: Any) -> Any:
-    if isinstance(value, dict):
-        if hasattr(value.get("learner"), "get_params"):
-            named = _without_objects(value["learner"])
-            value = {**value, **named, "params": {**named["params"], **value.get("params", {})}}
-        return {name: _without_objects(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_objects(item) for item in value]
-    if hasattr(value, "get_params"):
-        module = ".".join(part for part in type(value).__module__.split(".") if not part.startswith("_"))
-        return {"learner": f"{module}.{type(value).__name__}", "params": _without_objects(value.get_params(deep=False))}
-    return value if value is None or isinstance(value, str | int | float) else repr(value)

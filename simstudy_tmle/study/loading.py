@@ -21,6 +21,7 @@ from simstudy_tmle.study.model import Cell, Study
 from simstudy_tmle.study.overrides import apply_overrides
 from simstudy_tmle.study.schema import StudySpec
 from simstudy_tmle.study.validation import validate
+from simstudy_tmle.study.yaml_text import as_yaml
 
 StudyLike = Study | str | PathLike[str] | Mapping[str, Any]
 
@@ -99,10 +100,8 @@ def _build(document: Document, name: str, overrides: Mapping[str, Any] | None, p
     cells = _cells(spec, seed, document, problems)
     problems.raise_any()
     notices = (text for cell in cells for each in cell.analyses for text in methods.notices(each, cell.process.layout))
-    name = spec.name or name
-    return Study(
-        name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), document.as_yaml(), document.data
-    )
+    name, text = spec.name or name, document.text or as_yaml(document.data)
+    return Study(name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), text, document.data)
 
 
 def _cells(spec: StudySpec, seed: int, document: Document, problems: Problems) -> tuple[Cell, ...]:

@@ -13,6 +13,7 @@ from helpers import BASE_TEXT, DATA, KEY, assert_same_rows, run, study, write
 import simstudy_tmle as st
 from simstudy_tmle import version
 from simstudy_tmle.estimators.nuisances import Nuisances
+from simstudy_tmle.reporting.verification import verify
 from simstudy_tmle.runner import gather, pools
 from simstudy_tmle.study import sizes
 
@@ -207,6 +208,12 @@ def test_a_folder_of_format_version_1_opens_whole():
     for measure in ("bias", "coverage", "interaction_sd"):
         assert list(results.summary()[measure]) == pytest.approx(list(stored[measure]))
     assert st.load(folder / "study.yaml").rows == len(results.replicates)
+
+
+def test_an_archive_of_format_version_1_opens_and_verifies():
+    folder = DATA / "archive_format_1"
+    assert list(st.read_results(folder).summary().bias) == pytest.approx(list(pd.read_csv(folder / "summary.csv").bias))
+    assert (verification := verify(folder, jobs=1)).ok, str(verification)
 
 
 def test_a_block_with_resamples_leaves_nothing_behind():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ def calibration(view: View) -> StudyFigure:
     _blank_unfitted(view, groups, layers[0])
     for limits in layers[1].values():
         limits[limits <= 0] = np.nan  # No row followed the regime.
-    ranges = [shared_ranges(sheet.panels, lambda rows, layer=layer: _values(layer, rows)) for layer in layers]  # type: ignore[misc]
+    ranges = [shared_ranges(sheet.panels, partial(_values, layer)) for layer in layers]
     for panel, stack in sheet:
         times = max(layer[group].shape[1] for layer in layers for group in panel.rows.index)
         x = Horizontal(pd.Series(range(1, max(times, 1) + 1), name="time"), view.estimators, evenly=True)

@@ -1,9 +1,8 @@
-"""The kinds of figure, which of them apply to a study, and their files."""
+"""Which figures apply to a study, and drawing and writing them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,36 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simstudy_tmle.errors import InputError, unknown
+from simstudy_tmle.figure_kinds import FORMATS, KINDS, file_name
 from simstudy_tmle.files import atomic
 from simstudy_tmle.reporting.contents import Names, chosen
-from simstudy_tmle.runner.folder import FORMATS, SELECTION
 
 if TYPE_CHECKING:
     from simstudy_tmle.reporting.figures.sheet import StudyFigure
     from simstudy_tmle.reporting.results import Results
-
-
-@dataclass(frozen=True)
-class Kind:
-    """It is drawn by the function of its name in `module`, if `column` (of the summary or the rows) has values."""
-
-    module: str
-    column: str
-    needs: str
-    title: str
-
-
-KINDS = {
-    "vanishing": Kind("terms", "interaction_mean", "the error decomposition", "The interaction term"),
-    "decomposition": Kind("terms", "interaction_mean", "the error decomposition", "The terms of the error"),
-    "coverage": Kind("measures", "coverage", "confidence intervals", "Coverage"),
-    "bias": Kind("measures", "bias", "estimates", "Bias"),
-    "sd": Kind("measures", "sd", "estimates from two or more replicates", "Standard deviation"),
-    "zipper": Kind("replicates", "coverage", "confidence intervals", "Ranked intervals"),
-    "estimates": Kind("replicates", "bias", "estimates", "Estimates around the truth"),
-    "calibration": Kind("by_time", "score_by_time", "a regime's mean as an estimand", "Calibration by time"),
-    "influence": Kind("terms", "influence_gap_mean", "empirical_influence: true", "Empirical and efficient influence"),
-}
 
 
 def applies(results: Results, kind: str) -> bool:
@@ -75,8 +51,7 @@ def write_figures(
     asked = chosen("figure kind", kinds, list(KINDS))
     for kind in asked:
         _check(results, kind)
-    suffix = SELECTION if x or where else ""
-    paths = {kind: folder / f"{kind}{suffix}.{format}" for kind in asked or applicable(results)}
+    paths = {kind: folder / file_name(kind, format, bool(x or where)) for kind in asked or applicable(results)}
     for kind, path in paths.items():
         with atomic(path) as temporary:
             temporary.write_bytes(draw(results, kind, x, where).to_bytes(format))

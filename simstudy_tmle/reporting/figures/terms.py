@@ -83,7 +83,7 @@ def decomposition(view: View) -> StudyFigure:
         if zero:
             axes.text(0.03, 0.03, f"zero: {', '.join(zero)}", transform=axes.transAxes, fontsize=SMALL, color=MUTED)
     return sheet.finish(
-        "A term's root mean square over the replicates holds both its mean and its spread, and has no mark if it is zero."
+        "A term's root mean square holds both its mean and its spread. A term that is zero has no mark."
     )
 
 

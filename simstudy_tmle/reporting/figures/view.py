@@ -17,7 +17,7 @@ from simstudy_tmle.reporting.rounding import label
 from simstudy_tmle.selection import selected
 
 if TYPE_CHECKING:
-    from simstudy_tmle.reporting.figures.catalogue import Kind
+    from simstudy_tmle.figure_kinds import Kind
     from simstudy_tmle.reporting.results import Results
 
 Range = tuple[float, float]
