@@ -1,9 +1,7 @@
 """The array type of the whole package, and the small steps that its inner loops live on."""
 
-import gc
 import operator
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import reduce
 from statistics import NormalDist
 from typing import Any
@@ -66,20 +64,3 @@ def weighted(weights: Any, values: Any) -> Any:
     """The product, in which a weight of 0 also silences a blank or invalid value."""
     product = weights * values
     return product if np.isfinite(product.sum()) else np.where(weights == 0, 0.0, product)
-
-
-@contextmanager
-def released() -> Iterator[None]:
-    """Free a block's arrays when it ends. Fits and their caches refer to each other, so they wait for the collector,
-    which counts objects and not bytes. Paused, it leaves them all young, and collecting those is quick.
-    """
-    was_enabled, before = gc.isenabled(), gc.get_stats()
-    gc.disable()
-    try:
-        yield
-    finally:
-        # A block within this one, of resamples or repeats, has aged this one's objects by a generation.
-        aged = [age + 1 for age, stats in enumerate(gc.get_stats()[:2]) if stats != before[age]]
-        gc.collect(max(aged, default=0))
-        if was_enabled:
-            gc.enable()

@@ -8,12 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, released
+from simstudy_tmle.arrays import Array
 from simstudy_tmle.estimators.estimate import Estimate
 from simstudy_tmle.estimators.point import point_estimates
 from simstudy_tmle.estimators.sample import Sample
 from simstudy_tmle.estimators.weighting_checks import weighting_columns
 from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.memory import released
 from simstudy_tmle.study.model import Analysis, Estimand
 from simstudy_tmle.study.sizes import block_size
 

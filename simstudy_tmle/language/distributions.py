@@ -75,7 +75,7 @@ def _categorical(uniform: Any, *weights: Any) -> Any:
 
 def _count(law: str, uniform: Any, first: Any, ratio: Callable[[int], Any], *args: Any) -> Any:
     """Invert a count law by adding up its masses; SciPy, many times slower, takes only the far counts."""
-    counts = np.zeros(np.broadcast(uniform, first).shape)
+    counts = np.zeros(np.broadcast(uniform, first).shape, np.uint8)
     mass = total = first
     for count in range(100):
         beyond = uniform > total
@@ -84,6 +84,7 @@ def _count(law: str, uniform: Any, first: Any, ratio: Callable[[int], Any], *arg
         counts += beyond
         mass = mass * ratio(count)
         total = total + mass
+    counts = counts.astype(float)
     far = (counts == 100) | ~(np.asarray(first) > 1e-250)
     if far.any():
         import scipy.stats

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -66,13 +66,14 @@ def simulate(
     shape: tuple[int, ...],
     censoring: Collection[str] = (),
     events: Collection[str] = (),
+    given: Mapping[str, Any] | None = None,
     counts: Callable[[], Any] = lambda: True,
 ) -> dict[str, Array]:
     """Every variable in order, with blanks after censoring or an event, and events carried forward as 1.
 
     An invalid value is an error, in the rows that are not blank and that `counts`.
     """
-    columns: dict[str, Array] = {}
+    columns = dict(given or {})
     followed: Array | None = None
     had_event: Any = False
     for variable in variables:

@@ -12,7 +12,7 @@ from simstudy_tmle.learners import newton
 from simstudy_tmle.learners.base import FormulaFit, Sensitivities, Task, own_fold
 from simstudy_tmle.learners.design import Design
 from simstudy_tmle.learners.families import Family
-from simstudy_tmle.learners.likelihoods import General, Logistic
+from simstudy_tmle.learners.likelihoods import General, Logistic, RoughLogistic
 from simstudy_tmle.learners.linear_algebra import ALIASED, Basis, gram, project, solve, unexplained
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import Model
@@ -78,8 +78,7 @@ class Glm(LinearFit):
                 self.low, self.width = task.limits[0], task.limits[1] - task.limits[0]
             self.response = np.clip((task.response - self.low) / self.width, 0.0, 1.0)
         self.varies = np.isnan(task.constant[..., 0])
-        split = task.split if task.train.shape[1] * self.basis.matrix.shape[1] > WORTH_SORTING else None
-        self.gram = split.gram(self.basis, task.train) if split else gram(self.basis.matrix, task.train)
+        self.gram = self._training_gram()
         if self.family.is_least_squares:
             self._least_squares()
         elif self.family.is_logistic:
@@ -92,6 +91,14 @@ class Glm(LinearFit):
         """Whether every member is a combination of the same, well conditioned, columns."""
         plain = not self.encoder.state and self.basis.transform is None
         return self.family.is_least_squares and plain and bool(self.varies.all())
+
+    def _training_gram(self) -> Array:
+        task, (_, folds, n) = self.task, self.task.train.shape
+        if folds == 1 and (task.count == n).all():
+            return self.basis.whole_gram[:, None]
+        if task.split and folds * self.basis.matrix.shape[1] > WORTH_SORTING:
+            return task.split.gram(self.basis, task.train)
+        return gram(self.basis.matrix, task.train)
 
     def _least_squares(self) -> None:
         level = self.task.average if self.formula.intercept else 0.0
@@ -109,7 +116,11 @@ class Glm(LinearFit):
             start[..., :1] = logit(share)
         totals = self.gram[..., 0] if self.formula.intercept else project(self.basis.matrix, self.task.train)
         first = likelihood.total - share * totals, self.gram * (share * (1 - share))[..., None]
-        self.report(newton.maximise(likelihood, start, self.basis.reach, ~self.varies, first))
+        self.report(
+            newton.maximise(
+                likelihood, start, self.basis.reach, ~self.varies, first, rough=RoughLogistic.of(likelihood, self.basis)
+            )
+        )
 
     def _general(self) -> None:
         """Start from the fit nearest to a constant. A maximum that is hard to reach is approached from inside."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from simstudy_tmle.arrays import Array, expit_of_minus, weighted
 from simstudy_tmle.learners.families import VARIANCES, Family
-from simstudy_tmle.learners.linear_algebra import ALIASED, gram, project, unexplained
+from simstudy_tmle.learners.linear_algebra import ALIASED, Basis, gram, project, unexplained
 
 
 @dataclass
@@ -66,6 +66,23 @@ class Logistic(Likelihood):
     @property
     def may_be_flat(self) -> bool:
         return self.odds_against is not None
+
+
+@dataclass
+class RoughLogistic(Logistic):
+    """In single precision, which halves the cost of the first steps. Each column is over its `unit`."""
+
+    unit: Any = None
+
+    @classmethod
+    def of(cls, exact: Logistic, basis: Basis) -> RoughLogistic:
+        rough = cls(basis.single, exact.response, exact.weights.astype(np.float32), unit=basis.unit[:, None])
+        rough.total = exact.total / rough.unit
+        return rough
+
+    def derivatives(self, coefficients: Array, informed: bool = True) -> tuple[Array, Any]:
+        score, information = super().derivatives((coefficients * self.unit).astype(np.float32))
+        return score * self.unit, information * self.unit[..., None] * self.unit[..., None, :]
 
 
 @dataclass

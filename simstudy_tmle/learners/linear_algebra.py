@@ -20,10 +20,14 @@ VALUES_AT_ONCE = 2**18
 
 @dataclass(eq=False)
 class Basis:
-    """`matrix`, with the axes (replicate, column, row), is `transform` times a design's centred columns."""
+    """`matrix`, with the axes (replicate, column, row), is `transform` times a design's centred columns.
+
+    `whole_gram` is its Gram matrix over all rows.
+    """
 
     matrix: Array
     transform: Array | None
+    whole_gram: Array
 
     @classmethod
     def of(cls, design: Design, intercept: bool) -> Basis:
@@ -38,16 +42,25 @@ class Basis:
         doubtful = (unexplained(gram, NEARLY_COLLINEAR) <= NEARLY_COLLINEAR) | (squares <= noise)
         doubtful &= squares > 0
         if not doubtful.any():
-            return cls(matrix, None if intercept else transform)
+            return cls(matrix, None if intercept else transform, gram)
         matrix = matrix.copy()
         for index in np.flatnonzero(doubtful.any(axis=1)):
             _orthogonalise(matrix[index], transform[index], doubtful[index], noise[index])
-        return cls(matrix, transform)
+        return cls(matrix, transform, matrix @ np.swapaxes(matrix, 1, 2))
 
     @cached_property
     def reach(self) -> Array:
         """The largest absolute value in each column."""
         return np.maximum(self.matrix.max(axis=-1), -self.matrix.min(axis=-1))
+
+    @cached_property
+    def unit(self) -> Array:
+        return np.where(self.reach > 0, self.reach, 1.0)
+
+    @cached_property
+    def single(self) -> Array:
+        """The columns over their `unit`, in single precision."""
+        return np.multiply(self.matrix, 1 / self.unit[..., None], out=np.empty(self.matrix.shape, np.float32))
 
 
 def _orthogonalise(matrix: Array, transform: Array, doubtful: Array, noise: Array) -> None:

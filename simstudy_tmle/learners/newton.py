@@ -13,6 +13,8 @@ from simstudy_tmle.learners.likelihoods import Likelihood
 from simstudy_tmle.learners.linear_algebra import ALIASED, solve, unexplained
 
 MOST_STEPS = 100
+ROUGH_STEPS = 2
+ROUGH_PROMISE = 1e-7  # what a rough step is taken to promise at least, so that none is the last
 LONGEST_STEP = 30.0  # on the logit scale
 
 # A fit has converged when a step promises less than this, in log likelihood per unit of weight. Convergence is
@@ -43,23 +45,27 @@ def maximise(
     tolerance: float = TOLERANCE,
     kept: Array | None = None,
     retreats: int = 4,
+    rough: Likelihood | None = None,
 ) -> Solution:
     """Each fit converges on its own, and leaves the batch when its replicate is done.
 
     `reach` bounds the columns' absolute values, `skip` marks fits not to be made, and `first` gives the derivatives at
     the start if they are known. Columns that are aliased there are dropped, unless `kept` says which to use. A step
-    that leaves the family's range is halved at most `retreats` times, and then its fit is given up.
+    that leaves the family's range is halved at most `retreats` times, and then its fit is given up. `rough` is a
+    cheaper form of the likelihood, for the first steps.
     """
     score, information = first or likelihood.derivatives(start)
     kept = unexplained(information, ALIASED) > ALIASED if kept is None else kept
     solution = Solution(start.copy(), kept, np.zeros(skip.shape, bool), ~skip)
     weight = likelihood.weights.sum(axis=-1)
     chosen, active, previous = np.arange(len(start)), ~skip, np.full(skip.shape, np.inf)
-    stale = np.zeros(skip.shape, bool)
-    for _ in range(MOST_STEPS):
+    stale, is_rough = np.zeros(skip.shape, bool), False
+    for taken in range(MOST_STEPS):
         step = solve(information, score, kept[chosen])
         promise = np.vecdot(score, step) / np.maximum(weight[chosen], 1e-300)
         step = _shortened(likelihood, np.where(active[..., None], step, 0.0), reach[chosen])
+        if is_rough:
+            promise = np.maximum(promise, ROUGH_PROMISE)
         finished = active & (np.abs(promise) <= tolerance * np.where(stale, LINEAR_TOLERANCE, 1.0))
         solution.separated[chosen] |= finished & ~stale & (promise > 0.05 * previous)  # it converged only linearly
         solution.unconverged[chosen] &= ~finished
@@ -70,13 +76,16 @@ def maximise(
         active, previous = active & ~finished & np.isfinite(promise), promise
         if not (busy := active.any(axis=1)).any():
             break
-        if busy.mean() < 0.7:
+        is_rough = rough is not None and taken < ROUGH_STEPS
+        if busy.mean() < 0.7 and not is_rough:
             likelihood = likelihood.only(busy)
             chosen, active, previous, step, stale, information = (
                 x[busy] for x in (chosen, active, previous, step, stale, information)
             )
         for retreat in count():
-            score, fresh = likelihood.derivatives(solution.coefficients[chosen], bool((active & ~stale).any()))
+            score, fresh = (rough if rough and is_rough else likelihood).derivatives(
+                solution.coefficients[chosen], bool((active & ~stale).any())
+            )
             outside = ~np.isfinite(score).all(axis=-1) & (retreat < retreats)
             if not (back := active & (outside | _overshot(likelihood, score, step, reach[chosen]))).any():
                 break

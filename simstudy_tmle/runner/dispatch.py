@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from threadpoolctl import threadpool_limits
 
 from simstudy_tmle.diagnostics.reference import Reference
+from simstudy_tmle.memory import return_freed_memory
 from simstudy_tmle.runner.block import failed_columns
 from simstudy_tmle.runner.fingerprints import libraries, series_fingerprint
 from simstudy_tmle.runner.parts import Parts
@@ -41,6 +42,7 @@ class Dispatcher:
         finally:
             self.progress.stop()
             pool.close()
+            return_freed_memory()
 
     def _first_pool(self, jobs: int, scheduler: str | None) -> Pool:
         work = self.queue.work

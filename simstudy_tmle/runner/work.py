@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from simstudy_tmle.arrays import released
 from simstudy_tmle.diagnostics.reference import Reference
+from simstudy_tmle.memory import keep_freed_memory, released
 from simstudy_tmle.runner.block import Columns, compute_block, concatenate
 from simstudy_tmle.runner.parts import encode
 from simstudy_tmle.runner.plan import Task
@@ -42,9 +42,7 @@ def _first_failure(estimands: Sequence[Columns]) -> str | None:
 
 
 def compute(task: Task, reference: Reference) -> Outcome:
-    # Freeing a large array raises glibc's threshold for giving memory back, which spares a block's arrays their page
-    # faults: a third of the time.
-    np.empty(4_000_000)
+    keep_freed_memory()
     start, size = time.perf_counter(), task.block
     blocks = []
     for first in range(0, len(task.replicates), size):

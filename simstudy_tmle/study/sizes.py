@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from simstudy_tmle.study.model import CONTINUOUS, Analysis, Layout
 
 VALUES_IN_CACHE = 2**17  # of one array over a block's replicates, folds and rows
-VALUES_IN_BLOCK = 2**23  # what the allocator keeps between blocks
+VALUES_IN_BLOCK = 2**24
 FEWEST_ROWS = 32_000  # below it, the interpreter takes longer than the arithmetic
 MOST_VALUES = 2**26
 LARGEST_BLOCK = 256
