@@ -8,9 +8,11 @@ for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 import compileall  # noqa: E402
 import subprocess  # noqa: E402
 import sys  # noqa: E402
+import tempfile  # noqa: E402
 import time  # noqa: E402
 import warnings  # noqa: E402
 from dataclasses import dataclass  # noqa: E402
+from pathlib import Path  # noqa: E402
 
 import simstudy_tmle as st  # noqa: E402
 
@@ -52,20 +54,41 @@ def per_call(function, budget=1.0):
     return sorted(times)[len(times) // 2]
 
 
-def per_replicate(study, budget=1.0):
-    """Our CPU time for a replicate, through `st.run`: drawing, fitting and storing its rows."""
+def run_seconds(study, count):
+    loaded = st.load(study, {"replicates": count})
+    return cpu_seconds(lambda: st.run(loaded, jobs=1, progress=False))
+
+
+def timed_run(study, budget):
+    """A number of replicates that takes about `budget` seconds, and their CPU time through `st.run`."""
     study = st.load(study)
-
-    def run(count):
-        loaded = st.load(study, {"replicates": count})
-        return cpu_seconds(lambda: st.run(loaded, jobs=1, progress=False))
-
-    count, seconds = 1, run(1)
-    seconds = run(1) if seconds < 3 else seconds  # the first also pays for imports and truths
+    count, seconds = 1, run_seconds(study, 1)
+    seconds = run_seconds(study, 1) if seconds < 20 else seconds  # the first also pays for imports and truths
     while seconds < budget / 2:
         count = max(2 * count, min(int(count * budget / seconds), 30 * count))
-        seconds = run(count)
+        seconds = run_seconds(study, count)
+    return count, seconds
+
+
+def per_replicate(study, budget=4.0):
+    """Our CPU time for a replicate: drawing, fitting and storing its rows."""
+    count, seconds = timed_run(study, budget)
     return seconds / count
+
+
+def run_command(study, *options, again=False):
+    """The cost of `simstudy-tmle run`, or with `again` that of repeating it."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "study.yaml")).write_text(st.load(study).text)
+        line = ("run", path, "--out", Path(folder, "out"), "--no-figures", *options)
+        first = command(*line)
+        return command(*line) if again else first
+
+
+def peer_seconds(study, function, budget=2.0):
+    """A peer's CPU time for one of the study's data sets, which it is given."""
+    frames = [st.sample(study, replicate=number).drop(columns="fold", errors="ignore") for number in (1, 2, 3)]
+    return per_call(lambda i: function(frames[i % 3]), budget)
 
 
 def report(label, ours, theirs, peer, target=None):

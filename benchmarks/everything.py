@@ -1,8 +1,8 @@
-"""All the benchmarks, in about a quarter of an hour. Each module also runs alone."""
+"""All the benchmarks, in about three quarters of an hour. Each module also runs alone."""
 
 import subprocess
 import sys
 from pathlib import Path
 
-for name in ("vanishing", "targets", "wide", "scaling"):
+for name in ("vanishing", "targets", "wide", "truths", "commands", "scaling"):
     subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 
 import cleverly
+import common
 import doubleml
 import numpy as np
 import statsmodels.api as sm
@@ -16,13 +17,13 @@ def glm_for(frame):
     return LogisticRegression() if frame.Y.nunique() == 2 else LinearRegression()
 
 
-def double_ml(frame, outcome=None, propensity=None, score="ATE"):
+def double_ml(frame, outcome=None, propensity=None, score="ATE", repeats=1):
     data = doubleml.DoubleMLData(frame, "Y", "A")
     learners = (
         glm_for(frame) if outcome is None else outcome,
         LogisticRegression() if propensity is None else propensity,
     )
-    return doubleml.DoubleMLIRM(data, *learners, n_folds=5, score=score).fit()
+    return doubleml.DoubleMLIRM(data, *learners, n_folds=5, score=score, n_rep=repeats).fit()
 
 
 def _cleverly_settings(frame, **models):
@@ -58,7 +59,7 @@ def _logistic(y, x, **options):
     return sm.GLM(y, x, family=sm.families.Binomial(), **options).fit()
 
 
-def statsmodels_point(frame, method):
+def statsmodels_point(frame, method, family=None):
     """The estimate alone, with no standard error."""
     x, a, y = sm.add_constant(frame.to_numpy()[:, :-2]), frame.A.to_numpy(), frame.Y.to_numpy()
     if method == "naive":
@@ -66,8 +67,25 @@ def statsmodels_point(frame, method):
     if method == "ipw":
         g = _logistic(a, x).predict(x)
         return np.mean(a * y / g - (1 - a) * y / (1 - g))
-    fit = _logistic(y, np.column_stack([x, a]))
+    fit = sm.GLM(y, np.column_stack([x, a]), family=family or sm.families.Binomial()).fit()
     return np.mean(fit.predict(np.column_stack([x, 1 + 0 * a])) - fit.predict(np.column_stack([x, 0 * a])))
+
+
+def statsmodels_quantile(frame):
+    return sm.QuantReg(frame.score.to_numpy(), np.ones(len(frame))).fit(0.9).bse
+
+
+def statsmodels_kernel_seconds(frame):
+    """The predictions of 5-fold AIPW by statsmodels' Nadaraya-Watson, with no search for a bandwidth.
+
+    It takes one row at a time, so 50 are timed and scaled.
+    """
+    x, train = frame.to_numpy()[:, :-2], np.arange(len(frame)) % 5 > 0
+    seconds = 0.0
+    for rows, y in ((train, frame.A), (train & (frame.A == 1), frame.Y), (train & (frame.A == 0), frame.Y)):
+        fit = sm.nonparametric.KernelReg(y[rows], x[rows], "c" * x.shape[1], "lc", x.std(axis=0))
+        seconds += common.per_call(lambda _, fit=fit: fit.fit(x[:50]), 0.1) * len(frame) / 50
+    return seconds
 
 
 def statsmodels_over_time(frame, times):
@@ -98,7 +116,7 @@ R_TMLE = """
 suppressMessages(library(tmle)); d <- read.csv(commandArgs(TRUE)[1]); W <- d[, 1:(ncol(d) - 2)]
 terms <- paste(names(W), collapse = " + ")
 fit <- function() tmle(d$Y, d$A, W, Qform = paste("Y ~ A +", terms), gform = paste("A ~", terms), cvQinit = FALSE)
-invisible(fit()); cat(median(replicate(20, sum(system.time(fit())[1:2]))))
+invisible(fit()); cat(median(replicate(ceiling(2e4 / max(nrow(d), 1000)), sum(system.time(fit())[1:2]))))
 """
 
 

@@ -1,5 +1,7 @@
 """The processes that the benchmarks run."""
 
+DML = {"folds": 5, "outcome_fit": "per_arm", "clip": [0.01, 0.99]}
+
 
 def point(n, p, **keys):
     """A binary treatment with `p` correlated covariates."""
@@ -40,6 +42,19 @@ def over_time(n, times, **keys):
     }
     parameters = {"T": times, "stay": "log(T)"}  # so that some rows follow each regime to the end
     return _study(n, parameters, variables, {"treatment": "A[1..T]", "outcome": "Y"}) | {"estimators": "tmle"} | keys
+
+
+def survival(n, times, **keys):
+    """Events and censoring under a treatment that follows a skewed marker. Nothing was tuned on it."""
+    block = {
+        "L[t]": "lognormal(0.2*W - 0.3*A[t-1], 0.5)",
+        "A[t]": "bernoulli(expit(-1 + 0.6*L[t] + A[t-1]))",
+        "C[t]": "bernoulli(expit(-3 + 0.2*L[t]))",
+        "Y[t]": "bernoulli(expit(-2.5 + 0.4*L[t] + 0.3*W - 0.5*A[t]))",
+    }
+    variables = {"W": "uniform(-1, 1)", "A[0]": 0, "for t in 1..T": block}
+    roles = {"treatment": "A[1..T]", "censoring": "C[1..T]", "outcome": "Y[1..T]"}
+    return _study(n, {"T": times}, variables, roles) | {"estimators": "tmle"} | keys
 
 
 def _study(n, parameters, variables, roles):

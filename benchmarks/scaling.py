@@ -10,20 +10,13 @@ from pathlib import Path
 import common
 import numpy as np
 import processes
+from common import run_command as run
+from processes import DML
 from sklearn.ensemble import RandomForestRegressor
 
 import simstudy_tmle as st
 
-DML = {"folds": 5, "outcome_fit": "per_arm"}
 FOREST = {"learner": "forest", "params": {"max_depth": 5}}
-
-
-def run(study, *options, again=False):
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "study.yaml")).write_text(st.load(study).text)
-        line = ("run", path, "--out", Path(folder, "out"), "--no-figures", *options)
-        first = common.command(*line)
-        return common.command(*line) if again else first
 
 
 def on_dask(study):
@@ -76,7 +69,7 @@ def growth():
         "times, 3 to 30": [processes.over_time(1000, times, **fixed) for times in (3, 30)],
     }
     for name, (small, large) in pairs.items():
-        print(f"ten times the {name}: {common.per_replicate(large, 2) / common.per_replicate(small):.1f}x (limit 14)")
+        print(f"ten times the {name}: {common.per_replicate(large, 6) / common.per_replicate(small):.1f}x (limit 14)")
     few, many = (
         common.cpu_seconds(lambda r=r: st.run(processes.untuned(1000), jobs=1, replicates=r, progress=False))
         for r in (300, 3000)

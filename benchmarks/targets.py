@@ -6,17 +6,12 @@ Our time covers drawing the data and storing the rows; a peer is given its data.
 import common
 import peers
 import processes
+from processes import DML
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import simstudy_tmle as st
 
-DML = {"folds": 5, "outcome_fit": "per_arm", "clip": [0.01, 0.99]}
 FOREST = {"n_estimators": 100, "max_depth": 5, "min_samples_leaf": 2, "max_features": 10}
-
-
-def peer_seconds(study, function, budget=1.0):
-    frames = [st.sample(study, replicate=number).drop(columns="fold", errors="ignore") for number in (1, 2, 3)]
-    return common.per_call(lambda i: function(frames[i % 3]), budget)
 
 
 def with_glms():
@@ -25,7 +20,7 @@ def with_glms():
         common.report(
             f"aipw, GLMs, n={n}, p={p}",
             common.per_replicate(study),
-            peer_seconds(study, peers.double_ml),
+            common.peer_seconds(study, peers.double_ml),
             "DoubleML",
             target,
         )
@@ -35,7 +30,7 @@ def with_forests():
     model = {"learner": "forest", "params": FOREST}
     study = processes.point(1000, 10, analysis=DML | {"outcome": model, "propensity": model})
     learners = RandomForestRegressor(**FOREST), RandomForestClassifier(**FOREST)
-    theirs = peer_seconds(study, lambda frame: peers.double_ml(frame, *learners), 8)
+    theirs = common.peer_seconds(study, lambda frame: peers.double_ml(frame, *learners), 8)
     common.report("aipw, forests, n=1000, p=10", common.per_replicate(study, 6), theirs, "DoubleML", 3)
     scenarios = {
         "ours": {"outcome": model, "propensity": model},
@@ -60,14 +55,16 @@ def targeted():
         print("tmle against R: skipped, since Rscript or its package tmle is absent")
     reduced = {"reduced_outcome": "gn", "reduced_propensity": "Qn", "max_iter": 3, "tol": 0}
     study = processes.point(1000, 4, estimators="drtmle", analysis=reduced)
-    theirs = peer_seconds(study, lambda frame: peers.cleverly_point(frame, "drtmle"))
+    theirs = common.peer_seconds(study, lambda frame: peers.cleverly_point(frame, "drtmle"))
     common.report("drtmle, GLMs, n=1000, 3 rounds", common.per_replicate(study), theirs, "cleverly", 10)
 
 
 def over_time():
     study = processes.over_time(1000, 3)
     others = {"cleverly": peers.cleverly_over_time, "statsmodels": peers.statsmodels_over_time}
-    seconds = {name: peer_seconds(study, lambda frame, peer=peer: peer(frame, 3)) for name, peer in others.items()}
+    seconds = {
+        name: common.peer_seconds(study, lambda frame, peer=peer: peer(frame, 3)) for name, peer in others.items()
+    }
     fastest = min(seconds, key=seconds.get)
     common.report("tmle, 3 times, 2 regimes, n=1000", common.per_replicate(study), seconds[fastest], fastest, 15)
 

@@ -1,144 +1,133 @@
-"""Every method, learner, standard error and command, on a process that nothing was tuned on, beside a peer.
+"""Every method, learner and standard error, on processes that nothing was tuned on, beside its fastest peer.
 
-    python benchmarks/wide.py [N ...]
+    python benchmarks/wide.py [N ...] [FEATURE ...]
 
-A cell is our CPU milliseconds for a replicate, and how many times faster that is than the peer.
+A cell is our CPU milliseconds for a replicate in Python, how many times faster that is than the peer, and the seconds
+that the same replicates take longer through the command line.
 """
 
 import sys
-import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import common
 import peers
 import processes
-from sklearn import ensemble, linear_model, neighbors, pipeline, preprocessing
-from targets import DML, peer_seconds
+import statsmodels.api as sm
+from processes import DML
+from sklearn import ensemble, linear_model, pipeline, preprocessing
 
 import simstudy_tmle as st
+from simstudy_tmle.process.sampling import draw
 
 SIZES = (100, 1000, 10_000, 100_000)
-BUDGET = 0.2
+BUDGET = 1.0
 
 
-def learner(model, peer, largest=SIZES[-1]):
-    return (
-        {"analysis": DML | {"outcome": model, "propensity": model}},
-        "DoubleML",
-        partial(peers.double_ml, outcome=peer, propensity=peer),
-        largest,
-    )
+@dataclass
+class Feature:
+    """`peers` maps a name to a function from the study to that peer's seconds, or None if it is not installed."""
+
+    keys: dict
+    peers: dict[str, Callable]
+    process: Callable = processes.untuned
+    largest: int = SIZES[-1]
 
 
-def refits(keys, count, largest=SIZES[-1]):
-    """The baseline is a statsmodels fit, timed once and multiplied."""
-    return (
-        keys | {"estimators": "gcomp"},
-        "statsmodels",
-        partial(peers.statsmodels_point, method="gcomp"),
-        largest,
-        count,
-    )
+def timed(function, **options):
+    return partial(common.peer_seconds, function=partial(function, **options), budget=BUDGET / 2)
 
 
-def scaled(*steps):
-    return pipeline.make_pipeline(preprocessing.StandardScaler(), *steps)
+def by_statsmodels(keys, method="gcomp", family=None, fits=lambda n: 1, **options):
+    """Refits are timed once and multiplied."""
+    once = timed(peers.statsmodels_point, method=method, family=family)
+    peer = {"statsmodels": lambda study: once(study) * fits(study["grid"]["n"])}
+    return Feature(keys | {"estimators": method}, peer, **options)
 
 
-def features():
-    logistic_cv = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss")
-    stack = ensemble.StackingClassifier(
-        [("glm", linear_model.LogisticRegression()), ("ridge", scaled(logistic_cv()))],
-        linear_model.LogisticRegression(),
-    )
-    simple = {
-        name: ({"estimators": name}, "statsmodels", partial(peers.statsmodels_point, method=name), SIZES[-1])
-        for name in ("naive", "gcomp", "ipw")
-    }
-    return simple | {
-        "aipw": ({"analysis": DML}, "DoubleML", peers.double_ml, SIZES[-1]),
-        "aipw, att": (
-            {"analysis": DML, "estimands": "att"},
-            "DoubleML",
-            partial(peers.double_ml, score="ATTE"),
-            SIZES[-1],
+def glm(params, family):
+    return by_statsmodels({"analysis": {"outcome": {"params": params}}}, family=family)
+
+
+def learner(model, *steps):
+    peer = pipeline.make_pipeline(preprocessing.StandardScaler(), *steps)
+    return Feature(both(model), {"DoubleML": timed(peers.double_ml, outcome=peer, propensity=peer)})
+
+
+def both(model):
+    return {"analysis": DML | {"outcome": model, "propensity": model}}
+
+
+def methods():
+    over_time = {"statsmodels": peers.statsmodels_over_time, "cleverly": peers.cleverly_over_time}
+    return {
+        **{name: by_statsmodels({}, name) for name in ("naive", "gcomp", "ipw")},
+        "aipw": Feature({"analysis": DML}, {"DoubleML": timed(peers.double_ml)}),
+        "att": Feature({"analysis": DML, "estimands": "att"}, {"DoubleML": timed(peers.double_ml, score="ATTE")}),
+        "repeats": Feature({"analysis": DML | {"repeats": 3}}, {"DoubleML": timed(peers.double_ml, repeats=3)}),
+        "tmle": Feature(
+            {"estimators": "tmle"},
+            {"cleverly": timed(peers.cleverly_point), "R tmle": lambda study: peers.r_tmle_seconds(st.sample(study))},
         ),
-        "tmle": ({"estimators": "tmle"}, "cleverly", peers.cleverly_point, SIZES[-1]),
-        "drtmle": ({"estimators": "drtmle"}, "cleverly", partial(peers.cleverly_point, method="drtmle"), SIZES[-1]),
-        "bootstrap": refits({"analysis": {"se": "bootstrap"}}, lambda n: 200),
-        "jackknife": refits({"analysis": {"se": "jackknife"}}, lambda n: n, 1000),
-        "probit glm": refits({"analysis": {"outcome": {"params": {"link": "probit"}}}}, lambda n: 1),
-        "ridge": learner("ridge", scaled(logistic_cv())),
-        "lasso": learner("lasso", scaled(logistic_cv(l1_ratios=[1], solver="liblinear")), 10_000),
-        "gam": learner("gam", scaled(preprocessing.SplineTransformer(), logistic_cv()), 10_000),
-        "kernel": learner("kernel", scaled(neighbors.KNeighborsClassifier(30)), 10_000),
+        "drtmle": Feature({"estimators": "drtmle"}, {"cleverly": timed(peers.cleverly_point, method="drtmle")}),
+        "over_time": Feature(
+            {}, {name: timed(peer, times=4) for name, peer in over_time.items()}, partial(processes.over_time, times=4)
+        ),
+        "quantile": Feature({"estimands": "quantile(score, 0.9)"}, {"statsmodels": timed(peers.statsmodels_quantile)}),
+        "bootstrap": by_statsmodels({"analysis": {"se": "bootstrap"}}, fits=lambda n: 200),
+        "jackknife": by_statsmodels({"analysis": {"se": "jackknife"}}, fits=lambda n: n, largest=10_000),
+    }
+
+
+def learners():
+    logistic_cv = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss")
+    members = [("glm", linear_model.LogisticRegression()), ("ridge", logistic_cv())]
+    return {
+        "probit": glm({"link": "probit"}, sm.families.Binomial(sm.families.links.Probit())),
+        "poisson": glm({"family": "poisson"}, sm.families.Poisson()),
+        "ridge": learner("ridge", logistic_cv()),
+        "lasso": learner("lasso", logistic_cv(l1_ratios=[1], solver="liblinear")),
+        "gam": learner("gam", preprocessing.SplineTransformer(), logistic_cv()),
+        "kernel": Feature(
+            both("kernel"),
+            {"statsmodels": lambda study: peers.statsmodels_kernel_seconds(st.sample(study).drop(columns="fold"))},
+        ),
         "forest": learner(
             {"learner": "forest", "params": {"max_depth": 5, "max_features": "sqrt"}},
             ensemble.RandomForestClassifier(max_depth=5),
-            10_000,
         ),
-        "boosting": learner(
-            "boosting", ensemble.HistGradientBoostingClassifier(max_depth=3, early_stopping=False), 10_000
+        "boosting": learner("boosting", ensemble.HistGradientBoostingClassifier(max_depth=3, early_stopping=False)),
+        "super_learner": learner(
+            {"learner": "super_learner", "library": ["glm", "ridge"]},
+            ensemble.StackingClassifier(members, linear_model.LogisticRegression()),
         ),
-        "super_learner": learner({"learner": "super_learner", "library": ["glm", "ridge"]}, stack, 1000),
     }
 
 
-def against_peers(sizes):
-    for name, (keys, peer_name, peer, largest, *count) in features().items():
-        cells = []
-        for n in (n for n in sizes if n <= largest):
-            study = processes.untuned(n, **keys)
-            ours, theirs = (
-                common.per_replicate(study, BUDGET),
-                peer_seconds(study, peer, BUDGET) * (count[0](n) if count else 1),
-            )
-            cells.append(f"{ours * 1e3:9.2f} {theirs / ours:6.1f}x")
-        print(f"{name:<14} {peer_name:<12}", *cells, flush=True)
+def cell(feature, n):
+    study = feature.process(n, **feature.keys)
+    count, seconds = common.timed_run(study, BUDGET)
+    start_up = common.run_command(study | {"replicates": count}, "--jobs", 1).cpu - seconds
+    theirs = {name: found for name, peer in feature.peers.items() if (found := peer(study))}
+    fastest, ours = min(theirs, key=theirs.get), seconds / count
+    return f"{ours * 1e3:9.2f} {theirs[fastest] / ours:6.1f}x {fastest:<11} {start_up:+4.1f}"
 
 
-def without_peers(sizes):
-    """No other tool decomposes the error, so the baseline is the same study without it."""
-    rule = {"regimes": {"high": "L[t] > 0"}, "estimands": "mean(high)"}
-    studies = {
-        "one time": partial(processes.untuned, estimators="tmle"),
-        "3 times, smooth": partial(processes.over_time, times=3),
-        "3 times, a rule": partial(processes.over_time, times=3, **rule),
-    }
-    for name, make in studies.items():
-        costs = ([common.per_replicate(make(n, decomposition=on), BUDGET) * 1e3 for on in (True, False)] for n in sizes)
-        print(f"decomposition, {name:<16}", *(f"{on:9.1f} ({off:.1f} without)" for on, off in costs), flush=True)
+def drawing(n):
+    """What our times include, and the peers' do not."""
+    [cell], count = st.load(processes.untuned(n)).cells, max(100_000 // n, 1)
+    return common.per_call(lambda _: draw(cell.process, 1, n, range(1, count + 1)), BUDGET / 2) / count
 
 
-def commands(sizes):
-    """Whole processes, with their imports and truths, on 20 replicates."""
-    for n in sizes:
-        with tempfile.TemporaryDirectory() as folder:
-            study, out = Path(folder, "study.yaml"), Path(folder, "out")
-            study.write_text(st.load(processes.untuned(n, replicates=20, decomposition=True)).text)
-            lines = [
-                ("check", study),
-                ("sample", study, "--out", Path(folder, "data.parquet")),
-                ("run", study, "--out", out, "--no-figures"),
-            ]
-            lines += [
-                ("replay", out, "--replicate", 1),
-                ("summary", out),
-                ("plot", out),
-                ("report", out),
-                ("archive", out, "--to", Path(folder, "kept")),
-            ]
-            seconds = {line[0]: common.command(*line).wall for line in lines}
-            seconds["verify"] = common.command("verify", next(Path(folder).glob("kept/*/*"))).wall
-        print(f"n = {n}:", ", ".join(f"{name} {value:.1f} s" for name, value in seconds.items()), flush=True)
-
-
-def main(sizes=SIZES):
-    print(" " * 27, *(f"{f'n = {n}':>17}" for n in sizes))
-    for part in (against_peers, without_peers, commands):
-        part(sizes)
+def main(sizes, names):
+    print(" " * 14, *(f"{f'n = {n}':<34}" for n in sizes))
+    print(f"{'drawing alone':<14}", *(f"{drawing(n) * 1e3:9.2f}{'':25}" for n in sizes))
+    for name, feature in (methods() | learners()).items():
+        if not names or name in names:
+            print(f"{name:<14}", *(cell(feature, n) for n in sizes if n <= feature.largest), flush=True)
 
 
 if __name__ == "__main__":
-    main([int(n) for n in sys.argv[1:]] or SIZES)
+    words = sys.argv[1:]
+    main([int(word) for word in words if word.isdigit()] or SIZES, [word for word in words if not word.isdigit()])

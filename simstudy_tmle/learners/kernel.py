@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from simstudy_tmle.arrays import Array, total
@@ -14,7 +16,7 @@ MOST_GROUPS = 16
 BINS_PER_BANDWIDTH = 32
 MOST_BINS = 2**16
 CV_ROWS = 500
-CV_WIDTHS = np.geomspace(0.04, 4, 14)  # in standard deviations of each feature
+CV_WIDTHS = 4 * 2 ** (-np.arange(14) / 2)  # in standard deviations of each feature
 
 
 def kernel(model: Model, training: Training) -> Predictor:
@@ -59,23 +61,48 @@ def _grouped_means(x: Array, y: Array, new: Array) -> Array:
     return means
 
 
-def _local_means(x: Array, y: Array, new: Array, leave_out: bool = False) -> Array:
-    """Exact, on features in units of the bandwidth, a few rows at a time."""
+def _exponents(x: Array, new: Array, leave_out: bool = False) -> Iterator[tuple[slice, Array]]:
+    """The kernel's logarithm, less its largest value, so that far from all rows the nearest one counts.
+
+    The features are in units of the bandwidth. A few new rows are taken at a time.
+    """
     centre = x.mean(axis=0)
     x, new = x - centre, new - centre
-    left = np.column_stack([new, np.ones(len(new)), -0.5 * (new * new).sum(axis=1)])
-    right = np.vstack([x.T, -0.5 * (x * x).sum(axis=1), np.ones(len(x))])
-    targets, means = np.column_stack([y, np.ones(len(y))]), np.empty(len(new))
+    left = np.column_stack([new, np.ones(len(new))])
+    right = np.vstack([x.T, -0.5 * (x * x).sum(axis=1)])
     stride = max(PAIRS_AT_ONCE // len(x), 1)
     for start in range(0, len(new), stride):
-        exponents = left[start : start + stride] @ right
+        exponents = left[part := slice(start, start + stride)] @ right
         if leave_out:
             np.fill_diagonal(exponents[:, start:], -np.inf)
-        exponents -= exponents.max(axis=1, keepdims=True)  # far from all rows, the nearest one counts
-        np.maximum(exponents, -100.0, out=exponents)  # exp is slow where it underflows
-        sums = np.exp(exponents, out=exponents) @ targets
-        means[start : start + stride] = sums[:, 0] / sums[:, 1]
-    return means
+        exponents -= exponents.max(axis=1, keepdims=True)
+        yield part, exponents
+
+
+def _local_means(x: Array, y: Array, new: Array) -> Array:
+    """Over every pair of rows. For many, weights in single precision take half the time, and cost the seventh digit."""
+    precision = np.float32 if len(x) > MOST_EXACT_ROWS else np.float64
+    centre, spread = y.mean(), y.std() or 1.0
+    values, means = ((y - centre) / spread).astype(precision), np.empty(len(new))
+    for part, exponents in _exponents(x, new):
+        weights = exponents.astype(precision, copy=False)
+        np.exp(np.maximum(weights, -60.0, out=weights), out=weights)  # exp is slow where it underflows
+        means[part] = weights @ values / weights.sum(axis=1)
+    return centre + spread * means
+
+
+def _leave_one_out_errors(x: Array, y: Array) -> Array:
+    """At each of CV_WIDTHS. Squaring the weights of one gives those of the next."""
+    targets, errors = np.vstack([y - y.mean(), np.ones(len(y))]), np.zeros(len(CV_WIDTHS))
+    for part, exponents in _exponents(x / CV_WIDTHS[0], x / CV_WIDTHS[0], leave_out=True):
+        weights = np.exp(exponents, out=exponents)
+        for index in range(len(CV_WIDTHS)):
+            if index % 3 == 0:  # three squarings from here do not underflow, which is slow
+                np.maximum(weights, 1e-30, out=weights)
+            sums = targets @ weights.T
+            errors[index] += np.square(targets[0, part] - sums[0] / sums[1]).sum()
+            weights *= weights
+    return errors
 
 
 class _Smoother:
@@ -149,10 +176,8 @@ def _cross_validated(training: Training, additive: bool) -> Array:
     x, y = training.x[chosen] / spread, training.y[chosen]
     used = max(len(y) * 2 // 3, 1) if additive else len(y)
 
-    def errors(width: float) -> Array:
-        if additive:
-            return y[used:] - _backfit(x[:used], y[:used], np.full(x.shape[1], width))(x[used:])
-        return y - _local_means(x / width, y, x / width, leave_out=True)
+    def held_out_error(width: float) -> float:
+        return np.square(y[used:] - _backfit(x[:used], y[:used], np.full(x.shape[1], width))(x[used:])).sum()
 
-    best = min(CV_WIDTHS, key=lambda width: np.square(errors(width)).sum())
+    best = min(CV_WIDTHS, key=held_out_error) if additive else CV_WIDTHS[np.argmin(_leave_one_out_errors(x, y))]
     return best * spread * (used / len(training.y)) ** (1 / (4 + (1 if additive else x.shape[1])))

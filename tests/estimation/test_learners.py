@@ -10,13 +10,14 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import BINARY, POINT, ROLES, estimate, rows, study
 from scipy import optimize
+from scipy.special import softmax
 from sklearn import ensemble, linear_model
 from sklearn.preprocessing import scale
 
 import simstudy_tmle as st
 from simstudy_tmle.estimators.sample import Sample
 from simstudy_tmle.estimators.sequential import untargeted
-from simstudy_tmle.learners.kernel import kernel
+from simstudy_tmle.learners.kernel import CV_WIDTHS, kernel
 from simstudy_tmle.learners.one_by_one import Training
 from simstudy_tmle.process.sampling import draw
 from simstudy_tmle.study.learner_params import LINKS
@@ -223,6 +224,21 @@ def test_the_kernel_is_nadaraya_watson(n, tolerance):
     assert found == pytest.approx(
         local_means(frame[["a", "x3"]].to_numpy(), frame.y.to_numpy(), n**-0.2), abs=tolerance
     )
+
+
+def test_the_kernel_in_several_continuous_features_on_many_rows():
+    model = {"learner": "kernel", "features": "a + x2 + x3", "params": {"bandwidth": 0.1}}
+    [frame], [found] = fitted(SMOOTH, model, 1600)
+    assert found == pytest.approx(local_means(frame[["a", "x2", "x3"]].to_numpy(), frame.y.to_numpy(), 0.1), abs=1e-5)
+
+
+def test_the_kernels_bandwidth_has_the_least_leave_one_out_error():
+    frames, found = fitted(SMOOTH, {"learner": "kernel", "features": "x2 + x3"}, 200, replicates=range(1, 6))
+    for frame, predictions in zip(frames, found, strict=True):
+        x, y = scale(frame[["x2", "x3"]]), frame.y.to_numpy()
+        squares = ((x[:, None] - x) ** 2).sum(axis=-1) + np.diag(np.full(200, np.inf))
+        errors = {width: np.square(y - softmax(-squares / 2 / width**2, axis=1) @ y).sum() for width in CV_WIDTHS}
+        assert predictions == pytest.approx(local_means(x, y, min(errors, key=errors.get)), abs=1e-10)
 
 
 def test_the_additive_kernel_is_a_backfit():
