@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,6 @@ import numpy as np
 
 from simstudy_tmle.arrays import Array, expit, logit
 from simstudy_tmle.language.functions import special
-
-EPSILON = 2.0**-52
 
 
 @dataclass(frozen=True)
@@ -29,11 +28,11 @@ def _logit_slopes(_: Array, mean: Array) -> tuple[Array, Array]:
 
 
 def _probit_slopes(predictor: Array, _: Array) -> tuple[Array, Array]:
-    return (slope := np.exp(-0.5 * predictor * predictor) / np.sqrt(2 * np.pi)), -predictor * slope
+    return (slope := np.exp(-0.5 * predictor * predictor) / math.sqrt(2 * math.pi)), -predictor * slope
 
 
 def _cloglog_slopes(predictor: Array, mean: Array) -> tuple[Array, Array]:
-    hazard = np.exp(np.minimum(predictor, 700.0))
+    hazard = np.exp(np.minimum(predictor, 80.0))
     return (slope := hazard * (1 - mean)), slope * (1 - hazard)
 
 
@@ -85,6 +84,11 @@ class Family:
             return self.link_name in ("logit", "probit", "cloglog")
         return self.link_name == "log" or self.is_least_squares
 
+    @property
+    def has_edge(self) -> bool:
+        """Whether a response may lie at the edge of the means' range, and so draw a fit there."""
+        return self.name in ("binomial", "poisson")
+
     def allows(self, response: Array) -> Any:
         return response >= 0 if self.name == "poisson" else response > 0 if self.name == "gamma" else True
 
@@ -94,11 +98,12 @@ class Family:
     def terms(self, predictor: Array, response: Array) -> tuple[Array, Any, Any, Any]:
         """Each row's residual, what multiplies it in the score, and its observed and expected information."""
         mean = self.link.mean(predictor)
-        if self.is_least_squares or self.is_logistic:
-            return response - mean, 1.0, (information := mean * (1 - mean) if self.is_logistic else 1.0), information
+        if self.is_least_squares or self.is_logistic or self == Family("poisson", "log"):  # canonical links
+            return response - mean, 1.0, (variance := VARIANCES[self.name](mean)[0]), variance
         slope, bend = self.link.slopes(predictor, mean)
         if self.name != "gaussian":  # rounding must not take the variance to 0
-            mean = np.clip(mean, EPSILON, 1 - EPSILON) if self.name == "binomial" else np.maximum(mean, 1e-100)
+            edge = np.finfo(mean.dtype).eps
+            mean = np.clip(mean, edge, 1 - edge) if self.name == "binomial" else np.maximum(mean, 1e-100)
         variance, growth = VARIANCES[self.name](mean)
         residual, weight = response - mean, slope / variance
         expected = weight * slope

@@ -3,68 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from simstudy_tmle.arrays import Array, expit_of_minus, extremes, logit, total, weighted
 from simstudy_tmle.learners import newton
-from simstudy_tmle.learners.base import FormulaFit, Sensitivities, Task, own_fold
+from simstudy_tmle.learners.base import Sensitivities, Task, own_fold
 from simstudy_tmle.learners.design import Design
 from simstudy_tmle.learners.families import Family
-from simstudy_tmle.learners.likelihoods import General, Logistic, RoughLogistic
-from simstudy_tmle.learners.linear_algebra import ALIASED, Basis, gram, project, solve, unexplained
+from simstudy_tmle.learners.likelihoods import General, Likelihood, Logistic, Rough
+from simstudy_tmle.learners.linear_algebra import ALIASED, gram, project, solve, unexplained
+from simstudy_tmle.learners.linear_fit import LinearFit
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import Model
 
 WORTH_SORTING = 30  # folds times columns, past which sorting the rows by fold costs less than it saves
+ROWS_PER_COLUMN = 40  # with fewer, complete separation is common
 # Shares by which responses are moved to their mean. That makes the edge of a family's range repel the fit, so ever
 # smaller ones lead to a maximum on the edge, as in an interior-point method.
 SHRINKAGE = np.logspace(-1, -7, 7)
-
-
-class LinearFit(FormulaFit):
-    """A fit whose coefficients, with the axes (replicate, fold, column), act on a `Basis`."""
-
-    coefficients: Array
-    kept: Array
-
-    def __init__(self, model: Model, task: Task) -> None:
-        super().__init__(model, task)
-        design, intercept = self.design(task.rows), self.formula.intercept
-        self.centre = design.centre
-        self.basis = task.rows.cached(("basis", design), (), lambda: Basis.of(design, intercept))
-
-    def in_design(self, coefficients: Array, design: Design) -> Array:
-        """The coefficients of a design's own columns. Designs differ in their centres, which the intercept absorbs."""
-        if self.basis.transform is not None:
-            coefficients = coefficients @ self.basis.transform
-        shift = np.vecdot(coefficients, design.centre - self.centre)
-        shifted = np.empty((*shift.shape, coefficients.shape[2]))
-        shifted[:] = coefficients
-        shifted[..., 0] += shift
-        return shifted
-
-    def predictor(self, coefficients: Array, design: Design) -> Array:
-        """Each member's linear predictor."""
-        shifted = self.in_design(coefficients, design)
-        if design.matrix.shape[1] > 1:
-            return (shifted[:, :, None] @ design.matrix)[:, :, 0]
-        if len(design.matrix) == 1:
-            return (shifted.reshape(-1, shifted.shape[2]) @ design.matrix[0, 0]).reshape(*shifted.shape[:2], -1)
-        return shifted @ design.matrix[:, 0]
-
-    def along_basis(self, rows: Rows, weights: Array) -> Array:
-        """The weighted sum of the rows' basis columns."""
-        design = self.design(rows)
-        sums = project(design.matrix[:, 0], np.broadcast_to(weights, rows.shape))
-        sums = sums + sums[..., :1] * (design.centre - self.centre)
-        return sums if self.basis.transform is None else sums @ np.swapaxes(self.basis.transform, 1, 2)
-
-    def report(self, solution: newton.Solution) -> None:
-        self.coefficients, self.kept = solution.coefficients, solution.kept
-        self.issues.warn(solution.separated, f"the {self.task.label} is separated, so some fitted values are 0 or 1")
-        self.issues.fail(solution.unconverged, f"the {self.task.label} did not converge")
 
 
 class Glm(LinearFit):
@@ -116,11 +75,23 @@ class Glm(LinearFit):
             start[..., :1] = logit(share)
         totals = self.gram[..., 0] if self.formula.intercept else project(self.basis.matrix, self.task.train)
         first = likelihood.total - share * totals, self.gram * (share * (1 - share))[..., None]
-        self.report(
-            newton.maximise(
-                likelihood, start, self.basis.reach, ~self.varies, first, rough=RoughLogistic.of(likelihood, self.basis)
-            )
-        )
+        self.report(self._maximise(likelihood, start, self.varies, first))
+
+    def _maximise(
+        self, likelihood: Likelihood, start: Array, wanted: Array, first: Any, kept: Array | None = None
+    ) -> newton.Solution:
+        """The first steps are rough where that cannot show. A fit that separates few rows has many limits, and the
+        rounding of its steps would choose among them differently on each processor.
+        """
+        maximise = partial(newton.maximise, likelihood, start, self.basis.reach, first=first, kept=kept)
+        enough = ROWS_PER_COLUMN * start.shape[2]
+        if self.task.train.shape[2] < enough or not (self.family.is_unconstrained and self.family.has_edge):
+            return maximise(~wanted)
+        solution = maximise(~wanted, rough=Rough(likelihood, self.basis))
+        if (again := solution.unconverged | (solution.separated & (self.task.count[..., 0] < enough))).any():
+            for name, values in vars(maximise(~again)).items():
+                getattr(solution, name)[again] = values[again]
+        return solution
 
     def _general(self) -> None:
         """Start from the fit nearest to a constant. A maximum that is hard to reach is approached from inside."""
@@ -132,7 +103,8 @@ class Glm(LinearFit):
         start = solve(self.gram, project(matrix, train), kept) * np.where(
             wanted[..., None], family.link.predictor(level), 0
         )
-        solution = newton.maximise(likelihood, start, self.basis.reach, ~wanted, kept=kept)
+        first = likelihood.at_level(self.gram) if self.formula.intercept else None
+        solution = self._maximise(likelihood, start, wanted, first, kept)
 
         hard = solution.unconverged | (solution.separated & (not family.is_unconstrained))
         for share in SHRINKAGE if hard.any() else ():
@@ -142,9 +114,9 @@ class Glm(LinearFit):
             inner = newton.maximise(shrunk, start, self.basis.reach, ~hard, None, tolerance, kept, retreats=60)
             start = np.where(np.isfinite(inner.coefficients), inner.coefficients, start)
             solution.coefficients[hard], solution.unconverged = start[hard], inner.unconverged
-        if family.name in ("binomial", "poisson"):
+        if family.has_edge:
             self.issues.warn(hard, f"the {self.task.label} has fitted values at the edge of its family's range")
-        solution.separated &= ~hard & (family.name in ("binomial", "poisson"))
+        solution.separated &= ~hard & family.has_edge
         self.report(solution)
 
     def _check_responses(self) -> Array:

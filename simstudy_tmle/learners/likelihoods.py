@@ -69,23 +69,6 @@ class Logistic(Likelihood):
 
 
 @dataclass
-class RoughLogistic(Logistic):
-    """In single precision, which halves the cost of the first steps. Each column is over its `unit`."""
-
-    unit: Any = None
-
-    @classmethod
-    def of(cls, exact: Logistic, basis: Basis) -> RoughLogistic:
-        rough = cls(basis.single, exact.response, exact.weights.astype(np.float32), unit=basis.unit[:, None])
-        rough.total = exact.total / rough.unit
-        return rough
-
-    def derivatives(self, coefficients: Array, informed: bool = True) -> tuple[Array, Any]:
-        score, information = super().derivatives((coefficients * self.unit).astype(np.float32))
-        return score * self.unit, information * self.unit[..., None] * self.unit[..., None, :]
-
-
-@dataclass
 class General(Likelihood):
     """Any family and link. The score is NaN where a mean leaves the family's range.
 
@@ -114,6 +97,12 @@ class General(Likelihood):
         if (indefinite := ~(unexplained(information, ALIASED).min(axis=-1) > -ALIASED)).any():
             information[indefinite] = self._summed(expected)[indefinite]
         return score, information
+
+    def at_level(self, weights_gram: Array) -> tuple[Array, Array]:
+        """The score and expected information where every mean is `level`, from the weights' own Gram matrix."""
+        _, weight, _, expected = self.family.terms(self.family.link.predictor(self.level), self.level)
+        score = project(self.matrix, self.weights * (self.response - self.level)) * weight / self.dispersion
+        return score, weights_gram * (expected / self.dispersion)[..., None]
 
     def _summed(self, information: Array) -> Array:
         return gram(self.matrix, weighted(self.weights, information)) / self.dispersion[..., None]
@@ -147,3 +136,18 @@ def softmax(predictors: Array) -> Array:
     largest = np.maximum(predictors.max(axis=-2, keepdims=True), 0.0)
     odds = np.exp(predictors - largest)
     return odds / (np.exp(-largest) + odds.sum(axis=-2, keepdims=True))
+
+
+class Rough:
+    """A likelihood in single precision, which halves the cost of the first steps."""
+
+    def __init__(self, exact: Likelihood, basis: Basis) -> None:
+        response, weights = exact.response.astype(np.float32), exact.weights.astype(np.float32)
+        self.single, self.unit = (
+            replace(exact, matrix=basis.single, response=response, weights=weights),
+            basis.unit[:, None],
+        )
+
+    def derivatives(self, coefficients: Array, informed: bool = True) -> tuple[Array, Any]:
+        score, information = self.single.derivatives((coefficients * self.unit).astype(np.float32))
+        return score * self.unit, information * self.unit[..., None] * self.unit[..., None, :]

@@ -10,9 +10,9 @@ from simstudy_tmle.arrays import Array, total
 from simstudy_tmle.learners import newton
 from simstudy_tmle.learners.base import Task, own_fold
 from simstudy_tmle.learners.design import Design
-from simstudy_tmle.learners.glm import LinearFit
 from simstudy_tmle.learners.likelihoods import Multinomial, softmax
 from simstudy_tmle.learners.linear_algebra import solve
+from simstudy_tmle.learners.linear_fit import LinearFit
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.study.model import Model
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simstudy_tmle.arrays import Array
-from simstudy_tmle.learners.likelihoods import Likelihood
+from simstudy_tmle.learners.likelihoods import Likelihood, Rough
 from simstudy_tmle.learners.linear_algebra import ALIASED, solve, unexplained
 
 MOST_STEPS = 100
@@ -45,7 +45,7 @@ def maximise(
     tolerance: float = TOLERANCE,
     kept: Array | None = None,
     retreats: int = 4,
-    rough: Likelihood | None = None,
+    rough: Rough | None = None,
 ) -> Solution:
     """Each fit converges on its own, and leaves the batch when its replicate is done.
 

@@ -145,6 +145,18 @@ def test_the_logistic_solver_holds_on_wild_covariates(covariate):
         assert np.abs(design.T @ (frame.y - predictions)).max() < 1e-6  # the score equations define the maximum
 
 
+@pytest.mark.parametrize(("share", "separated"), [(0.06, True), (0.9, False)])
+def test_single_precision_steps_leave_no_trace(share, separated, monkeypatch):
+    variables = {"X[1..4]": "normal(0, 1)", "a": f"bernoulli({share})", "y": "bernoulli(expit(3*X1 + 2*X2))"}
+    keys = {"estimators": "gcomp", "analysis": {"outcome_fit": "per_arm"}, "estimands": "mean(treated)"}
+    found = rows(variables, 300, 20, decomposition=False, **keys)
+    monkeypatch.setattr("simstudy_tmle.learners.newton.ROUGH_STEPS", 0)
+    assert found.message.str.contains("separated").any() == separated
+    assert list(found.estimate) == pytest.approx(
+        list(rows(variables, 300, 20, decomposition=False, **keys).estimate), abs=1e-10
+    )
+
+
 def test_the_multinomial_logit_equals_statsmodels():
     frame = st.sample(study(POINT | {"a": "categorical(1, exp(x2), exp(x1 - x2))"}, 500))
     chances = smf.mnlogit("a ~ x1 + x2", frame).fit(disp=0).predict(frame)
