@@ -1,6 +1,6 @@
 """The three version numbers."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Part of every fingerprint. Raise it with any change that moves a stored number, so that old parts are not reused.
 NUMERICAL_VERSION = 2
