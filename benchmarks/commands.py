@@ -1,6 +1,7 @@
 """Each command on 20 replicates: as a whole process with its imports, and as a Python call."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import common
@@ -32,7 +33,7 @@ def steps(folder, study):
 
 
 def main():
-    for n in (SIZES[0], *SIZES):  # the first pass pays for the imports in this process
+    for index, n in enumerate((SIZES[0], *SIZES)):  # the first pass pays for the imports in this process
         with tempfile.TemporaryDirectory() as folder:
             study = Path(folder, "study.yaml")
             study.write_text(st.load(processes.untuned(n, replicates=20, decomposition=True)).text)
@@ -40,10 +41,11 @@ def main():
                 f"{line[0]} {common.command(*line).wall:.1f} ({common.cpu_seconds(call):.2f})"
                 for line, call in steps(Path(folder), study)
             ]
-        print(f"n = {n}:", ", ".join(cells), flush=True)
+        if index:
+            print(f"n = {n}:", ", ".join(cells), flush=True)
     for n in SIZES:
         study = processes.untuned(n)
-        ours = common.peer_seconds(study, lambda frame: st.estimate(frame, roles=study["roles"], estimators="tmle"))  # noqa: B023
+        ours = common.peer_seconds(study, partial(st.estimate, roles=study["roles"], estimators="tmle"))
         common.report(f"st.estimate, tmle, n={n}", ours, common.peer_seconds(study, peers.cleverly_point), "cleverly")
 
 

@@ -38,6 +38,7 @@ def decomposition():
         cells = []
         for n in SIZES:
             first = common.run_seconds(make(n, decomposition=True, seed=n), 1)
+            common.per_replicate(make(n, decomposition=True, seed=n), 2)  # a whole block cuts the population anew
             on, off = (common.per_replicate(make(n, decomposition=each, seed=n), 2) for each in (True, False))
             cells.append(f"{on * 1e3:8.1f} {off * 1e3:6.1f} ({first - on:4.1f} s)")
         print(f"decomposition, {name:<18}", *cells, flush=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,12 @@ class Scale:
     def width(self) -> Array:
         return self.limits[1] - self.limits[0]
 
+    @cached_property
+    def is_unit(self) -> bool:
+        return bool((self.limits[0] == 0).all() and (self.limits[1] == 1).all())
+
     def share(self, values: Array) -> Array:
-        return (values - self.limits[0]) / self.width
+        return values if self.is_unit else (values - self.limits[0]) / self.width
 
     def bounded(self, values: Array) -> Array:
         bound = max(self.bound, SMALLEST_BOUND)
@@ -64,7 +69,8 @@ class Scale:
 
     def back(self, odds: Array, move: Array) -> Array:
         """The values whose logits have risen by `move`."""
-        return self.limits[0] + self.width * expit_of_minus(-move, odds)
+        shares = expit_of_minus(-move, odds)
+        return shares if self.is_unit else self.limits[0] + self.width * shares
 
 
 class Targeted(Fit):

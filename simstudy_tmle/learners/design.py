@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.arrays import Array, both, masked
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.formula import Factor, Formula
 from simstudy_tmle.language.nodes import Name
@@ -152,22 +152,22 @@ def _powers(values: Any, degree: int) -> list[Any]:
 def _centred(columns: list[Any], shape: tuple[int, ...], at_risk: Array | None, precision: type) -> Design:
     *batch, n = np.broadcast_shapes(shape, *(np.shape(column) for column in columns))
     matrix: Array = np.empty((*batch, 1 + len(columns), n), dtype=precision)
-    matrix[..., 0, :] = 1.0
-    for index, column in enumerate(columns, 1):
-        matrix[..., index, :] = column
-    body, usable = matrix[..., 1:, :], at_risk
-    invalid: Any = None
-    if at_risk is not None:
-        np.copyto(body, 0.0, where=~at_risk[..., None, :])
-    totals = body.sum(axis=-1)
-    if not np.isfinite(totals).all():
-        invalid = np.asarray(~np.isfinite(body).all(axis=-2))
-        usable = ~invalid if at_risk is None else at_risk & ~invalid
-        np.copyto(body, 0.0, where=invalid[..., None, :])
-        totals = body.sum(axis=-1)
     centre = np.zeros(matrix.shape[:-1])
-    centre[..., 1:] = totals / (n if usable is None else np.maximum(usable.sum(axis=-1, keepdims=True), 1))
-    body -= centre[..., 1:, None]
-    if usable is not None:
-        body *= usable[..., None, :]
+
+    def fill(usable: Array | None) -> None:
+        count = None if usable is None else np.maximum(usable.sum(axis=-1), 1)
+        for index, column in enumerate(columns, 1):
+            values = np.atleast_1d(masked(column, usable))
+            centre[..., index] = values.sum(axis=-1) / (values.shape[-1] if count is None else count)
+            np.subtract(values, centre[..., index, None], out=matrix[..., index, :])
+        if usable is not None:
+            matrix[..., 1:, :] *= usable[..., None, :]
+
+    matrix[..., 0, :] = 1.0
+    fill(at_risk)
+    invalid = None
+    if not np.isfinite(centre).all():
+        finite = np.broadcast_to(reduce(np.logical_and, map(np.isfinite, columns)), (*batch, n))
+        invalid = both(at_risk, ~finite)
+        fill(both(at_risk, finite))
     return Design(matrix.astype(float, copy=False), centre, invalid)

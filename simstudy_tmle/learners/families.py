@@ -36,6 +36,24 @@ def _cloglog_slopes(predictor: Array, mean: Array) -> tuple[Array, Array]:
     return (slope := hazard * (1 - mean)), slope * (1 - hazard)
 
 
+def _probit_hazards(predictor: Array) -> tuple[Array, Array, Array, Array]:
+    inner = math.sqrt(2 / math.pi) / special("erfcx")(np.abs(predictor) / math.sqrt(2))
+    slope = _probit_slopes(predictor, predictor)[0]
+    outer = slope / (1 - slope / inner)
+    up, down = np.where(predictor < 0, inner, outer), np.where(predictor < 0, outer, inner)
+    return up, down, up * (up + predictor), down * (down - predictor)
+
+
+def _cloglog_hazards(predictor: Array) -> tuple[Array, Array, Array, Array]:
+    down = np.exp(np.clip(predictor, -80.0, 80.0))
+    up = down / np.expm1(down)
+    return up, down, up * (up + down - 1), down
+
+
+# The slope over the mean and over 1 less the mean, then the information of a 1 and of a 0. These stay exact where the
+# mean rounds to 0 or 1. Without them an outlying row drops out of the score, and the fit settles at a false maximum.
+HAZARDS = {"probit": _probit_hazards, "cloglog": _cloglog_hazards}
+
 LINKS = {
     "identity": Link(np.asarray, np.asarray, lambda *_: (1.0, 0.0), True),
     "inverse": Link(np.reciprocal, np.reciprocal, lambda _, m: (-m * m, 2 * m * m * m), True),
@@ -97,13 +115,17 @@ class Family:
 
     def terms(self, predictor: Array, response: Array) -> tuple[Array, Any, Any, Any]:
         """Each row's residual, what multiplies it in the score, and its observed and expected information."""
+        if self.link_name in HAZARDS:
+            up, down, of_one, of_zero = HAZARDS[self.link_name](predictor)
+            weight = up + down
+            residual = (response * up - (1 - response) * down) / weight
+            return residual, weight, response * of_one + (1 - response) * of_zero, up * down
         mean = self.link.mean(predictor)
         if self.is_least_squares or self.is_logistic or self == Family("poisson", "log"):  # canonical links
             return response - mean, 1.0, (variance := VARIANCES[self.name](mean)[0]), variance
         slope, bend = self.link.slopes(predictor, mean)
         if self.name != "gaussian":  # rounding must not take the variance to 0
-            edge = np.finfo(mean.dtype).eps
-            mean = np.clip(mean, edge, 1 - edge) if self.name == "binomial" else np.maximum(mean, 1e-100)
+            mean = np.clip(mean, 1e-100, 1 - 2.0**-52 if self.name == "binomial" else None)
         variance, growth = VARIANCES[self.name](mean)
         residual, weight = response - mean, slope / variance
         expected = weight * slope

@@ -35,7 +35,8 @@ class Glm(LinearFit):
         if self.family.name == "binomial":
             if not task.probability and task.limits:
                 self.low, self.width = task.limits[0], task.limits[1] - task.limits[0]
-            self.response = np.clip((task.response - self.low) / self.width, 0.0, 1.0)
+                self.response = (task.response - self.low) / self.width
+            self.response = np.clip(self.response, 0.0, 1.0)
         self.varies = np.isnan(task.constant[..., 0])
         self.gram = self._training_gram()
         if self.family.is_least_squares:

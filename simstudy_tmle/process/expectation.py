@@ -125,8 +125,9 @@ class Conditional:
         return {name: values[:, None] for name, values in columns.items()}, chosen
 
     def _shifts(self, rows: Rows) -> Array:
-        size = (rows.shape[2], len(self.expectation.dimensions), 2, 1)
-        generators = (stream.generator(f"inner {self.step}") for stream in rows.streams)
+        """A point of a population gets the same ones however that is cut into pieces. A word holds two."""
+        size = (rows.shape[2], words := len(self.expectation.dimensions), 2, 1)
+        generators = (stream.generator(f"inner {self.step}", words) for stream in rows.streams)
         return np.stack([generator.integers(2**32, size=size, dtype=np.uint32) for generator in generators])
 
     @cached_property

@@ -105,7 +105,7 @@ class Population:
             for regime, (columns, weights) in self.worlds.items()
         }
         shared = {name: cut(values) for name, values in self.shared.items()}
-        rows = Rows(self.layout, shared, (1, 1, span.stop - span.start), [Streams(self.seed, span.start, 0)])
+        rows = Rows(self.layout, shared, (1, 1, span.stop - span.start), [Streams(self.seed, 0, 0, span.start)])
         return Piece(rows, worlds, sets)
 
 

@@ -20,15 +20,16 @@ class Streams:
     moves no other. Replicate 0 is kept for what all replicates share.
     """
 
-    def __init__(self, seed: int, n: int, replicate: int) -> None:
+    def __init__(self, seed: int, n: int, replicate: int, first_row: int = 0) -> None:
+        self._first_row = first_row
         self._bits = np.random.PCG64DXSM(np.random.SeedSequence(seed, spawn_key=(n, replicate)))
         self._start = self._bits.state
         self._generator = np.random.Generator(self._bits)
 
-    def generator(self, purpose: str) -> np.random.Generator:
-        """The stream from its start. It is valid until the next call."""
+    def generator(self, purpose: str, words_per_row: int = 0) -> np.random.Generator:
+        """The stream from its start, or past the rows before `first_row`. It is valid until the next call."""
         self._bits.state = self._start
-        self._bits.advance(_position(purpose))
+        self._bits.advance(_position(purpose) + self._first_row * words_per_row)
         return self._generator
 
     def seed(self, purpose: str) -> int:

@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from helpers import BINARY, POINT, ROLES, estimate, rows, study
-from scipy import optimize
+from scipy import optimize, stats
 from scipy.special import softmax
 from sklearn import ensemble, linear_model
 from sklearn.preprocessing import scale
@@ -155,6 +155,25 @@ def test_single_precision_steps_leave_no_trace(share, separated, monkeypatch):
     assert list(found.estimate) == pytest.approx(
         list(rows(variables, 300, 20, decomposition=False, **keys).estimate), abs=1e-10
     )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("link", ["probit", "cloglog"])
+def test_an_outlier_whose_fitted_mean_rounds_to_1_still_counts(link):
+    variables = {"x": "lognormal(0, 1.5)", "a": "bernoulli(0.5)", "y": "bernoulli(0.98 * expit(a - 1 + 2*x))"}
+    frames, found = fitted(variables, {"features": "a + x", "params": {"link": link}}, 3000, replicates=range(1, 7))
+    law = stats.norm if link == "probit" else stats.gumbel_l
+    for frame, predictions in zip(frames, found, strict=True):
+        x, y = sm.add_constant(frame[["a", "x"]]).to_numpy(), frame.y.to_numpy()
+        best = optimize.fmin(
+            lambda b, x, y: -np.where(y, law.logcdf(x @ b), law.logsf(x @ b)).sum(),
+            np.zeros(3),
+            (x, y),
+            1e-8,
+            1e-10,
+            disp=0,
+        )
+        assert predictions == pytest.approx(law.cdf(x @ best), abs=1e-5)
 
 
 def test_the_multinomial_logit_equals_statsmodels():

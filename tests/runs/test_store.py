@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import BASE_TEXT, DATA, KEY, assert_same_rows, run, study, write
+from helpers import BASE_TEXT, DATA, KEY, OVER_TIME, assert_same_rows, run, study, write
 
 import simstudy_tmle as st
 from simstudy_tmle import version
+from simstudy_tmle.diagnostics.reference import reference_of
 from simstudy_tmle.estimators.nuisances import Nuisances
 from simstudy_tmle.reporting.verification import verify
 from simstudy_tmle.runner import gather, pools
+from simstudy_tmle.runner.block import compute_block
 from simstudy_tmle.study import sizes
 
 
@@ -214,6 +216,17 @@ def test_an_archive_of_format_version_1_opens_and_verifies():
     folder = DATA / "archive_format_1"
     assert list(st.read_results(folder).summary().bias) == pytest.approx(list(pd.read_csv(folder / "summary.csv").bias))
     assert (verification := verify(folder, jobs=1)).ok, str(verification)
+
+
+def test_integrated_true_regressions_do_not_depend_on_the_size_of_a_block():
+    rule = {"regimes": {"high": "L[t] > 0"}, "estimands": "mean(high)"}
+    steps = OVER_TIME["for t in 1..2"]
+    variables = {"W": "normal(0, 1)", "L[0]": 0, "A[0]": 0, "for t in 1..3": steps, "Y": "bernoulli(expit(L3 - A3))"}
+    [cell] = st.load(study(variables, 100, roles={"treatment": "A[1..3]", "outcome": "Y"}, **rule)).cells
+    alone, among = (compute_block(cell, reference_of(cell), cell.analyses, range(1, stop))[0][0] for stop in (2, 101))
+    assert alone["linear_term_error"][0] > 0
+    for name in ("interaction", "outcome_error", "reference_error"):
+        assert alone[name][0] == pytest.approx(among[name][0], abs=1e-10)
 
 
 def test_a_block_with_resamples_leaves_nothing_behind():
