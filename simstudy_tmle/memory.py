@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # The options of glibc's mallopt.
-TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
+TRIM_THRESHOLD, TOP_PAD, MMAP_THRESHOLD = -1, -2, -3
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -16,11 +16,13 @@ def keep_freed_memory() -> None:
     if _LIBC:
         _LIBC.mallopt(MMAP_THRESHOLD, 2**25)
         _LIBC.mallopt(TRIM_THRESHOLD, 2**30)
+        _LIBC.mallopt(TOP_PAD, 2**26)  # keeps the heaps of other threads, such as a Dask worker's
 
 
 def return_freed_memory() -> None:
     if _LIBC:
         _LIBC.mallopt(TRIM_THRESHOLD, 2**26)  # the most that glibc would have chosen itself
+        _LIBC.mallopt(TOP_PAD, 2**17)
         _LIBC.malloc_trim(0)
 
 
