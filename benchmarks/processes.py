@@ -15,7 +15,7 @@ def point(n, p, **keys):
 
 
 def untuned(n, **keys):
-    """Skewed, discrete and bounded covariates and a binary outcome. Nothing was tuned on it."""
+    """Skewed, discrete and bounded covariates and a binary outcome."""
     variables = {
         "age": "uniform(20, 80)",
         "income": "lognormal(0, 0.6)",

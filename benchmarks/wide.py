@@ -1,4 +1,4 @@
-"""Every method, learner and standard error, on processes that nothing was tuned on, beside its fastest peer.
+"""Every method, learner and standard error, at four sizes, beside its fastest peer.
 
     python benchmarks/wide.py [N ...] [FEATURE ...]
 
