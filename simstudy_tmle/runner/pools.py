@@ -71,7 +71,11 @@ class Inline:
 
 def _start_worker(parent: int) -> None:
     """Ctrl-C is the parent's to handle, and a worker does not outlive a parent that was killed."""
+    from joblib.externals.loky import process_executor
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A worker keeps its populations and a block's memory on purpose. loky would restart it as leaking, with a warning.
+    process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -10,7 +10,9 @@ from contextlib import contextmanager
 
 import pandas as pd
 import pytest
-from helpers import BASE_TEXT, assert_same_rows, cli, command_line, environment, write
+from helpers import BASE_TEXT, assert_same_rows, cli, command_line, environment, run, study, write
+
+import simstudy_tmle as st
 
 # A slow estimator, in two files. Where the environment says so, it kills its process on one data set or once.
 PLUGIN = """
@@ -160,3 +162,22 @@ def test_without_dask_the_message_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(st.InputError, match=r"\[dask\]"):
         st.run(write(tmp_path), scheduler="tcp://127.0.0.1:1", progress=False)
+
+
+@pytest.mark.filterwarnings("error:A worker stopped")
+def test_a_worker_that_holds_memory_is_not_taken_for_leaking():
+    @st.estimator
+    def hoarder(data, fits):
+        import os
+        import sys
+        import time
+
+        sys.calls = getattr(sys, "calls", 0) + 1
+        if sys.calls == 2:
+            sys.hoard = b"x" * 400_000_000
+        time.sleep(0.3)
+        return os.getpid()
+
+    assert (
+        run(study(replicates=20, estimators="hoarder", decomposition=False), jobs=2).replicates.estimate.nunique() <= 2
+    )
