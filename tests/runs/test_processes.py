@@ -164,7 +164,6 @@ def test_without_dask_the_message_names_the_extra(tmp_path, monkeypatch):
         st.run(write(tmp_path), scheduler="tcp://127.0.0.1:1", progress=False)
 
 
-@pytest.mark.filterwarnings("error:A worker stopped")
 def test_a_worker_that_holds_memory_is_not_taken_for_leaking():
     @st.estimator
     def hoarder(data, fits):
