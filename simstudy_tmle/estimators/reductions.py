@@ -14,14 +14,13 @@ from simstudy_tmle.study.model import Reduction
 
 def fit_reduction(reduction: Reduction, inputs: Rows, response: Array, among: Array, train: Array, label: str) -> Fit:
     """`among` is 1 on the rows that the regression is for, and `train` on each fold's training rows."""
-    task = Task(inputs.with_fold(None), 0, response, among, label, label == "reduced propensity")
-    if reduction.is_default:
-        return _Bounded(fitting.fit(reduction.model, task), task)
-
-    task.train = train * among
+    train = among if reduction.is_default else train * among
+    task = Task(inputs.with_fold(None), 0, response, train, label, label == "reduced propensity")
     fit = fitting.fit(reduction.model, task)
-    low, high = extremes(response, among > 0)
+    if reduction.is_default:
+        return _Bounded(fit, task)
     if not task.probability:
+        low, high = extremes(response, among > 0)
         beyond = np.maximum(low - fit(inputs), fit(inputs) - high) > high - low
         message = f"the {label} extrapolates far beyond its responses, which can inflate the standard error"
         fit.issues.warn(beyond & (high > low), message)

@@ -15,30 +15,25 @@ from simstudy_tmle.language.functions import special
 
 @dataclass(frozen=True)
 class Link:
-    """`slopes` gives the mean's first two derivatives in the predictor, from both. A power link carries units."""
+    """`slope` and `bend` are the mean's first two derivatives in the predictor, from the predictor and the mean.
+
+    The canonical logit and the links in HAZARDS need no `bend`. A power link carries units.
+    """
 
     predictor: Callable[[Array], Array]
     mean: Callable[[Array], Array]
-    slopes: Callable[[Array, Array], tuple[Any, Any]]
+    slope: Callable[[Array, Array], Any]
+    bend: Callable[[Array, Array], Any] | None = None
     is_power: bool = False
 
 
-def _logit_slopes(_: Array, mean: Array) -> tuple[Array, Array]:
-    return (slope := mean * (1 - mean)), slope * (1 - 2 * mean)
-
-
-def _probit_slopes(predictor: Array, _: Array) -> tuple[Array, Array]:
-    return (slope := np.exp(-0.5 * predictor * predictor) / math.sqrt(2 * math.pi)), -predictor * slope
-
-
-def _cloglog_slopes(predictor: Array, mean: Array) -> tuple[Array, Array]:
-    hazard = np.exp(np.minimum(predictor, 80.0))
-    return (slope := hazard * (1 - mean)), slope * (1 - hazard)
+def _normal_density(x: Array) -> Array:
+    return np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
 
 
 def _probit_hazards(predictor: Array) -> tuple[Array, Array, Array, Array]:
     inner = math.sqrt(2 / math.pi) / special("erfcx")(np.abs(predictor) / math.sqrt(2))
-    slope = _probit_slopes(predictor, predictor)[0]
+    slope = _normal_density(predictor)
     outer = slope / (1 - slope / inner)
     up, down = np.where(predictor < 0, inner, outer), np.where(predictor < 0, outer, inner)
     return up, down, up * (up + predictor), down * (down - predictor)
@@ -55,13 +50,17 @@ def _cloglog_hazards(predictor: Array) -> tuple[Array, Array, Array, Array]:
 HAZARDS = {"probit": _probit_hazards, "cloglog": _cloglog_hazards}
 
 LINKS = {
-    "identity": Link(np.asarray, np.asarray, lambda *_: (1.0, 0.0), True),
-    "inverse": Link(np.reciprocal, np.reciprocal, lambda _, m: (-m * m, 2 * m * m * m), True),
-    "sqrt": Link(np.sqrt, np.square, lambda predictor, _: (2 * predictor, 2.0), True),
-    "log": Link(np.log, np.exp, lambda _, mean: (mean, mean)),
-    "logit": Link(logit, expit, _logit_slopes),
-    "probit": Link(special("ndtri"), special("ndtr"), _probit_slopes),
-    "cloglog": Link(lambda p: np.log(-np.log1p(-p)), lambda x: -np.expm1(-np.exp(x)), _cloglog_slopes),
+    "identity": Link(np.asarray, np.asarray, lambda *_: 1.0, lambda *_: 0.0, True),
+    "inverse": Link(np.reciprocal, np.reciprocal, lambda _, m: -m * m, lambda _, m: 2 * m * m * m, True),
+    "sqrt": Link(np.sqrt, np.square, lambda x, _: 2 * x, lambda *_: 2.0, True),
+    "log": Link(np.log, np.exp, lambda _, m: m, lambda _, m: m),
+    "logit": Link(logit, expit, lambda _, m: m * (1 - m)),
+    "probit": Link(special("ndtri"), special("ndtr"), lambda x, _: _normal_density(x)),
+    "cloglog": Link(
+        lambda p: np.log(-np.log1p(-p)),
+        lambda x: -np.expm1(-np.exp(x)),
+        lambda x, m: np.exp(np.minimum(x, 80.0)) * (1 - m),
+    ),
 }
 
 # The variance function and its derivative.
@@ -111,7 +110,7 @@ class Family:
         return response >= 0 if self.name == "poisson" else response > 0 if self.name == "gamma" else True
 
     def slope(self, predictor: Array) -> Any:
-        return 1.0 if self.is_least_squares else self.link.slopes(predictor, self.link.mean(predictor))[0]
+        return self.link.slope(predictor, self.link.mean(predictor))
 
     def terms(self, predictor: Array, response: Array) -> tuple[Array, Any, Any, Any]:
         """Each row's residual, what multiplies it in the score, and its observed and expected information."""
@@ -123,7 +122,8 @@ class Family:
         mean = self.link.mean(predictor)
         if self.is_least_squares or self.is_logistic or self == Family("poisson", "log"):  # canonical links
             return response - mean, 1.0, (variance := VARIANCES[self.name](mean)[0]), variance
-        slope, bend = self.link.slopes(predictor, mean)
+        assert self.link.bend
+        slope, bend = self.link.slope(predictor, mean), self.link.bend(predictor, mean)
         if self.name != "gaussian":  # rounding must not take the variance to 0
             mean = np.clip(mean, 1e-100, 1 - 2.0**-52 if self.name == "binomial" else None)
         variance, growth = VARIANCES[self.name](mean)

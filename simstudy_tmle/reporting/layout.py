@@ -95,8 +95,8 @@ def arrange(
 def _cells(summary: pd.DataFrame, measure: str) -> list[Cell]:
     if measure.startswith(TERMS):  # what a solved score leaves is rounding error, and its digits mean nothing
         names = [name for name in (measure, f"{measure}_mcse") if name in summary]
-        summary = summary.copy()
-        summary.loc[summary[names].abs().max(axis=1) < 1e-10 * summary["mad"], names] = 0.0
+        is_noise = summary[names].abs().max(axis=1) < 1e-10 * summary["mad"]
+        summary = summary[names].mask(is_noise, 0.0, axis=0)
     values = summary[measure].tolist()
     if measure in (*COUNTS, NOTES, "scale", "level"):
         return [Cell(label(value)) for value in values]
