@@ -3,19 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from simstudy_tmle.errors import InputError, RunError, SimstudyError, StudyError
+from simstudy_tmle.core.errors import InputError, RunError, SimstudyError, StudyError
 from simstudy_tmle.version import __version__
 
 if TYPE_CHECKING:
     from simstudy_tmle.api import estimate, replay, run, run_share, sample
+    from simstudy_tmle.core.plugins import distribution, estimator, learner, load_plugin
     from simstudy_tmle.diagnostics.functionals import gateaux, leave_one_out
-    from simstudy_tmle.plugins import distribution, estimator, learner, load_plugin
+    from simstudy_tmle.model.study import Study
+    from simstudy_tmle.reading.loading import load
     from simstudy_tmle.reporting.results import Results, read_results
     from simstudy_tmle.reporting.summary import summarize
-    from simstudy_tmle.study.loading import load
-    from simstudy_tmle.study.model import Study
 
-_HOMES = ("plugins", "study.loading", "reporting.summary", "diagnostics.functionals", "api")
+_HOMES = ("core.plugins", "reading.loading", "reporting.summary", "diagnostics.functionals", "api")
 
 __all__ = [
     "InputError",

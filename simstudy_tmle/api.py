@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from simstudy_tmle import plugins
+from simstudy_tmle.core import plugins
+from simstudy_tmle.reading.loading import StudyLike, load, load_text
 from simstudy_tmle.reporting.figures.catalogue import applicable
 from simstudy_tmle.reporting.results import Results, read_results
 from simstudy_tmle.runner import single
 from simstudy_tmle.runner.plan import Shard
 from simstudy_tmle.runner.progress import Progress
 from simstudy_tmle.runner.run import Finished, PathLike, execute, execute_share
-from simstudy_tmle.study.loading import StudyLike, load, load_text
 
 if TYPE_CHECKING:
     import pandas as pd

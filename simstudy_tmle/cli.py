@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simstudy_tmle.errors import InputError, SimstudyError, unknown
+from simstudy_tmle.core.errors import InputError, SimstudyError, unknown
 from simstudy_tmle.version import __version__
 
 if TYPE_CHECKING:
+    from simstudy_tmle.model.study import Study
     from simstudy_tmle.reporting.results import Results
-    from simstudy_tmle.study.model import Study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -47,14 +47,14 @@ def about(
 
 
 def _load_plugins(files: list[Path] | None) -> None:
-    from simstudy_tmle.plugins import load_plugin
+    from simstudy_tmle.core.plugins import load_plugin
 
     for file in files or ():
         load_plugin(file)
 
 
 def _study(name: str, settings: list[str] | None, plugins: list[Path] | None, replicates: str | None = None) -> "Study":
-    from simstudy_tmle.study.loading import load, parse_overrides
+    from simstudy_tmle.reading.loading import load, parse_overrides
 
     _load_plugins(plugins)
     return load(
@@ -104,7 +104,7 @@ def run(
     try:
         loaded = _study(study, settings, plugins, replicates)
         from simstudy_tmle import api
-        from simstudy_tmle.files import folder_name
+        from simstudy_tmle.core.files import folder_name
         from simstudy_tmle.reporting.tables import render
 
         out = out or Path("results", folder_name(loaded.name))
@@ -151,7 +151,7 @@ def sample(
         raise InputError(f"--out must end in .csv or .parquet, not '{out.name}'")
     loaded = _study(study, settings, plugins)
     from simstudy_tmle import api
-    from simstudy_tmle.files import atomic
+    from simstudy_tmle.core.files import atomic
 
     frame = api.sample(loaded, n, replicate, _pairs(where))
     with atomic(out) as temporary:
@@ -242,7 +242,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented study to start from, or list the examples."""
-    from simstudy_tmle.study.examples import examples, title_of
+    from simstudy_tmle.reading.examples import examples, title_of
 
     paths = examples()
     if example is None and out is None:
@@ -262,7 +262,7 @@ def schema() -> None:
     """Print the JSON Schema of study files, for editors."""
     import json
 
-    from simstudy_tmle.study.schema import json_schema
+    from simstudy_tmle.reading.file.schema import json_schema
 
     print(json.dumps(json_schema(), indent=2))
 

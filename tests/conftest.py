@@ -8,7 +8,7 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
 
 @pytest.fixture(autouse=True)
 def no_plugins_left_over():
-    from simstudy_tmle import plugins
+    from simstudy_tmle.core import plugins
 
     yield
     for kind in ("estimator", "learner", "distribution"):

@@ -6,7 +6,10 @@ import sys
 
 from helpers import ROOT, environment
 
-STAGES = ["language", "study", "process", "learners", "estimators", "diagnostics", "runner", "reporting", "api", "cli"]
+STAGES = [
+    *("core", "language", "model", "process", "learners", "estimation", "estimands", "diagnostics", "reading"),
+    *("runner", "reporting", "api", "cli"),
+]
 
 
 def stage(name):

@@ -8,8 +8,8 @@ from helpers import ROOT, cli, run, write
 from ruamel.yaml import YAML
 
 import simstudy_tmle as st
-from simstudy_tmle.columns import VALUES
-from simstudy_tmle.study.examples import examples, shipped
+from simstudy_tmle.core.columns import VALUES
+from simstudy_tmle.reading.examples import examples, shipped
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("studies/*.md"))]
 

@@ -25,7 +25,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simstudy_tmle.errors import SimstudyError, StudyError
+from simstudy_tmle.core.errors import SimstudyError, StudyError
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
 from simstudy_tmle.language.evaluate import Variable, from_uniforms, simulate
 from simstudy_tmle.language.formula import Factor, compile_formula, split_sides
@@ -33,10 +33,10 @@ from simstudy_tmle.language.functions import FUNCTIONS
 from simstudy_tmle.language.nodes import Name
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.study import schema
-from simstudy_tmle.study.examples import examples
-from simstudy_tmle.study.learner_params import BUILT_IN
-from simstudy_tmle.study.loading import load_text
+from simstudy_tmle.reading.examples import examples
+from simstudy_tmle.reading.file import schema
+from simstudy_tmle.reading.loading import load_text
+from simstudy_tmle.reading.question.learner_params import BUILT_IN
 
 HANG_SECONDS = 10  # of processor time, so that a busy machine makes no false finding
 

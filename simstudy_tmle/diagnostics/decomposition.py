@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, row_mean
+from simstudy_tmle.core.arrays import Array, row_mean
 from simstudy_tmle.diagnostics import integrals
 from simstudy_tmle.diagnostics.reference import oracle_of, quadrature_of, records_of, true_influence
-from simstudy_tmle.estimators import plain
-from simstudy_tmle.estimators.estimate import Estimate
-from simstudy_tmle.estimators.influence import MeanFit, true_functions
+from simstudy_tmle.estimation import plain
+from simstudy_tmle.estimation.estimate import Estimate
+from simstudy_tmle.estimation.influence import MeanFit, true_functions
+from simstudy_tmle.model.study import Cell, Estimand
 from simstudy_tmle.process import contrasts
+from simstudy_tmle.process.integration.integrate import error_of_sets
 from simstudy_tmle.process.quantiles import quantile_law
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.process.truth import Truth, error_of_sets
-from simstudy_tmle.study.model import Cell, Estimand
+from simstudy_tmle.process.truth import Truth
 
 Case = tuple[Estimand, Truth, Estimate]
 

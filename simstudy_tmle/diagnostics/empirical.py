@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.diagnostics.decomposition import plain_true_influence
 from simstudy_tmle.diagnostics.reference import true_influence
-from simstudy_tmle.estimators.estimate import Estimate
+from simstudy_tmle.estimation.estimate import Estimate
+from simstudy_tmle.model.study import Cell, Estimand
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.truth import Truth
-from simstudy_tmle.study.model import Cell, Estimand
 
 
 def influence_columns(cell: Cell, rows: Rows, estimand: Estimand, truth: Truth, estimate: Estimate) -> dict[str, Array]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy_tmle.arrays import Array
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.errors import InputError
 
 Functional = Callable[[Any, Array], float]
 

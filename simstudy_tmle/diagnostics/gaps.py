@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, masked, weighted
+from simstudy_tmle.core.arrays import Array, masked, weighted
 from simstudy_tmle.learners.base import Fit
 from simstudy_tmle.learners.by_arm import ByArm
-from simstudy_tmle.learners.glm import Glm
+from simstudy_tmle.learners.glm.fit import Glm
 from simstudy_tmle.process.population import Piece
 from simstudy_tmle.process.rows import Rows
 

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, masked
+from simstudy_tmle.core.arrays import Array, masked
 from simstudy_tmle.diagnostics.gaps import Gap, gap_of
-from simstudy_tmle.estimators.influence import Functions, MeanFit, next_value
-from simstudy_tmle.estimators.laws import Binary, Law
-from simstudy_tmle.estimators.weights import Weights
+from simstudy_tmle.estimation.influence import Functions, MeanFit, next_value
+from simstudy_tmle.estimation.laws import Binary, Law
+from simstudy_tmle.estimation.weights import Weights
 from simstudy_tmle.process.population import Piece, Population
 from simstudy_tmle.process.rows import Rows
 

@@ -6,20 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-import numpy as np
-
-from simstudy_tmle.arrays import Array, weighted
-from simstudy_tmle.errors import Place, Problem, Problems, StudyError, located
-from simstudy_tmle.estimators.influence import true_functions
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.errors import Place, Problem, Problems, StudyError, located
+from simstudy_tmle.diagnostics.bound import efficiency_bound
+from simstudy_tmle.estimation.influence import true_functions
+from simstudy_tmle.model.study import Cell, Estimand, Mean, Process
 from simstudy_tmle.process import contrasts, population
-from simstudy_tmle.process.expectation import Conditional
+from simstudy_tmle.process.integration.expectation import Conditional
 from simstudy_tmle.process.oracle import Oracle, Underivable
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.truth import Truth, true_value
-from simstudy_tmle.study.model import Cell, Estimand, Mean, Process
-
-# Records behind the efficiency bound, where the true regressions are in closed form and where they are integrated.
-BOUND_POINTS = {True: 2**15, False: 2**13}
 
 
 @dataclass(frozen=True)
@@ -125,12 +121,4 @@ def true_influence(
 def _bound(
     process: Process, estimand: Estimand, means: tuple[float, ...], share: float, closed: bool, seed: int
 ) -> float:
-    """The variance of φ_0. The product of its two values is free of their integration error."""
-    records = population.weighted_records(process, BOUND_POINTS[closed], seed)
-    total = 0.0
-    with np.errstate(all="ignore"):
-        for piece in records.pieces(2**14):
-            rows, weights = piece.fresh().under(None)
-            values = true_influence(process, estimand, means, share, rows)
-            total += weighted(np.asarray(weights), values[:, 0] * values[:, -1]).sum()
-    return total / records.sets
+    return efficiency_bound(process, lambda rows: true_influence(process, estimand, means, share, rows), closed, seed)

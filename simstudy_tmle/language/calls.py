@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from simstudy_tmle.errors import InputError, unknown
+from simstudy_tmle.core.errors import InputError, unknown
 from simstudy_tmle.language.hints import DECIMAL_COMMA
 from simstudy_tmle.language.nodes import Call, Node, Number
 

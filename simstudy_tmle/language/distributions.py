@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from simstudy_tmle.arrays import logit
+from simstudy_tmle.core.arrays import logit
+from simstudy_tmle.core.plugins import Plugin
 from simstudy_tmle.language.functions import special
 from simstudy_tmle.language.nodes import Node, Number, call, substitute
 from simstudy_tmle.language.parser import parse
-from simstudy_tmle.plugins import Plugin
 
 Support = Literal["continuous", "finite", "count", "unknown"]
 

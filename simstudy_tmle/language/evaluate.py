@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, both
-from simstudy_tmle.errors import Place, Problem, StudyError
+from simstudy_tmle.core.arrays import Array, both
+from simstudy_tmle.core.errors import Place, Problem, StudyError
 from simstudy_tmle.language.functions import EVERY_FUNCTION
 from simstudy_tmle.language.nodes import Call, Draw, Name, Node, Number, names
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Literal
 
-from simstudy_tmle.errors import AlreadyReported, InputError
+from simstudy_tmle.core.errors import AlreadyReported, InputError
+from simstudy_tmle.core.limits import LIMITS, enforce
 from simstudy_tmle.language.calls import bind
 from simstudy_tmle.language.functions import COMPARISONS
 from simstudy_tmle.language.nodes import Call, Dot, Index, Name, Node, Number, names, show, walk
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import BeforeStart, Scope, is_range
-from simstudy_tmle.limits import LIMITS, enforce
 
 Expansion = Literal["value", "factor", "poly", "ns"]
 

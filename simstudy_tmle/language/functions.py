@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import expit, logit
+from simstudy_tmle.core.arrays import expit, logit
 
 
 def special(name: str) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from simstudy_tmle.errors import InputError, shorten, unknown
+from simstudy_tmle.core.errors import InputError, shorten, unknown
 
 DECIMAL_COMMA = "write decimals with a point, such as 0.5, and thousands without a comma"
 AMBIGUOUS_COMMA = f"{DECIMAL_COMMA}; between two values, put a space after the comma"

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language.calls import bind
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
 from simstudy_tmle.language.nodes import Call, Draw, Name, Node, Number, call, draws
 from simstudy_tmle.language.resolve import Scope, fold
-from simstudy_tmle.limits import enforce
 
 
 def constant(node: Node, scope: Scope) -> Any:

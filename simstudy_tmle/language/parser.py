@@ -9,10 +9,10 @@ from typing import cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput
 
-from simstudy_tmle.errors import InputError, shorten
+from simstudy_tmle.core.errors import InputError, shorten
+from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language import hints
 from simstudy_tmle.language.nodes import Call, Dot, Each, Index, Name, Node, Number, Range, call, children
-from simstudy_tmle.limits import enforce
 
 GRAMMAR = r"""
 ?start: span

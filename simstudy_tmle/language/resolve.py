@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.errors import AlreadyReported, InputError
+from simstudy_tmle.core.errors import AlreadyReported, InputError
+from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language import calls, hints
 from simstudy_tmle.language.distributions import DISTRIBUTIONS, Distribution
 from simstudy_tmle.language.evaluate import evaluate, explain
 from simstudy_tmle.language.functions import ALIASES, FUNCTIONS, OPERATORS
 from simstudy_tmle.language.nodes import Call, Dot, Draw, Each, Index, Name, Node, Number, Range, call, names
-from simstudy_tmle.limits import enforce
 
 
 class BeforeStart(InputError):

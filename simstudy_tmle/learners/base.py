@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.language.nodes import show
 from simstudy_tmle.learners.design import Design, Encoder
-from simstudy_tmle.learners.issues import Issues
-from simstudy_tmle.learners.linear_algebra import Split
+from simstudy_tmle.learners.glm.linear_algebra import Split
+from simstudy_tmle.model.study import Model
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.study.model import Model
 
 Sensitivities = Sequence[tuple[Rows, Array]]
 

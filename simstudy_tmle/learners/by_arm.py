@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, total, weighted
+from simstudy_tmle.core.arrays import Array, total, weighted
+from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.learners.base import Fit, Sensitivities
-from simstudy_tmle.learners.issues import Issues
 from simstudy_tmle.process.rows import Rows
 
 

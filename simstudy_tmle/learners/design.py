@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, both, masked
+from simstudy_tmle.core.arrays import Array, both, masked
+from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.formula import Factor, Formula
 from simstudy_tmle.language.nodes import Name
 from simstudy_tmle.learners.splines import natural_spline, quantile_knots
-from simstudy_tmle.limits import enforce
 from simstudy_tmle.process.rows import Rows
 
 # Past this ratio of mean to spread, rounding a square or a product to double precision costs visible digits.

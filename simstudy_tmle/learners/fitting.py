@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, total
+from simstudy_tmle.core.arrays import Array, total
+from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.learners import kernel, penalised, scikit, trees
 from simstudy_tmle.learners.base import Fit, Task, own_fold
-from simstudy_tmle.learners.glm import Glm
-from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.learners.glm.fit import Glm
 from simstudy_tmle.learners.one_by_one import Learner, OneByOne
+from simstudy_tmle.model.study import Model
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.study.model import Model
 
 LEARNERS: dict[str, Learner] = {
     "lasso": penalised.lasso,

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, total
+from simstudy_tmle.core.arrays import Array, total
 from simstudy_tmle.learners.one_by_one import Predictor, Training
-from simstudy_tmle.study.model import Model
+from simstudy_tmle.model.study import Model
 
 PAIRS_AT_ONCE = 2**16
 MOST_EXACT_ROWS = 1500  # past it, a lone continuous feature is smoothed on a grid

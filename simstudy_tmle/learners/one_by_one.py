@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.learners.base import FormulaFit, Task
 from simstudy_tmle.learners.design import Design
-from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.model.study import Model
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.study.model import Model
 
 Predictor = Callable[[Array], Array]
 

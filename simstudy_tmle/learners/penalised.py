@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, expit, logit
+from simstudy_tmle.core.arrays import Array, expit, logit
 from simstudy_tmle.learners.one_by_one import Predictor, Training
 from simstudy_tmle.learners.splines import natural_spline, quantile_knots
-from simstudy_tmle.study.model import Model
+from simstudy_tmle.model.study import Model
 
 # Candidate penalties of ridge and gam, per row.
 PENALTIES = np.logspace(-10, 3, 66)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.learners.one_by_one import Predictor, Training
-from simstudy_tmle.study.model import Model
+from simstudy_tmle.model.study import Model
 
 
 def scikit_learn(model: Model, training: Training) -> Predictor:

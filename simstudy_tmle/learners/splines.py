@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.core.arrays import Array
 
 
 def quantile_knots(values: Array, df: int) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy_tmle.learners.one_by_one import Predictor, Training
-from simstudy_tmle.study.model import Model
+from simstudy_tmle.model.study import Model
 
 
 def forest(model: Model, training: Training) -> Predictor:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import logit, total
+from simstudy_tmle.core.arrays import logit, total
 
 
 def combine(kind: str, means: Sequence[Any]) -> Any:

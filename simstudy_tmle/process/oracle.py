@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cached_property
 
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
-from simstudy_tmle.memo import Memo
-from simstudy_tmle.process import algebra
-from simstudy_tmle.process.expectation import Conditional, Expectation
+from simstudy_tmle.model.study import CONTINUOUS, Mean, Process
+from simstudy_tmle.process.integration import algebra
+from simstudy_tmle.process.integration.expectation import Conditional, Expectation
 from simstudy_tmle.process.intervention import counterfactual
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.sampling import draw
-from simstudy_tmle.study.model import CONTINUOUS, Mean, Process
 
 # A probability ends up in a denominator, so where it needs Sobol points it gets many.
 MECHANISM_POINTS = 1024

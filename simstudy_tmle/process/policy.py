@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, masked, total, weighted
-from simstudy_tmle.errors import InputError, located
+from simstudy_tmle.core.arrays import Array, masked, total, weighted
+from simstudy_tmle.core.errors import InputError, located
 from simstudy_tmle.language.evaluate import Variable, evaluate, from_uniforms
 from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
-from simstudy_tmle.process import algebra
-from simstudy_tmle.process.expectation import Conditional, Expectation
-from simstudy_tmle.process.points import gauss_nodes
+from simstudy_tmle.model.study import CONTINUOUS, Layout, Regime, Step
+from simstudy_tmle.process.integration import algebra
+from simstudy_tmle.process.integration.expectation import Conditional, Expectation
+from simstudy_tmle.process.integration.points import gauss_nodes
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.study.model import CONTINUOUS, Layout, Regime, Step
 
 QUADRATURE_ORDER = 16
 

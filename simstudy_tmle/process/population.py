@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import Variable, simulate
 from simstudy_tmle.language.nodes import Number
-from simstudy_tmle.process.intervention import intervened
-from simstudy_tmle.process.points import (
+from simstudy_tmle.model.study import Process, Regime
+from simstudy_tmle.process.integration.points import (
     Evaluation,
     Points,
     SobolSets,
@@ -23,9 +23,9 @@ from simstudy_tmle.process.points import (
     product_points,
     product_size,
 )
+from simstudy_tmle.process.intervention import intervened
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.streams import Streams
-from simstudy_tmle.study.model import Process, Regime
 
 SOBOL_SETS = 16
 RECORD_SETS = 250

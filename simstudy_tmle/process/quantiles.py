@@ -6,14 +6,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.language.evaluate import evaluate, simulate
 from simstudy_tmle.language.nodes import Draw, Name, Number
-from simstudy_tmle.process import algebra
-from simstudy_tmle.process.points import Evaluation, SobolSets, dimensions
+from simstudy_tmle.model.study import Process
+from simstudy_tmle.process.integration import algebra
+from simstudy_tmle.process.integration.points import Evaluation, SobolSets, dimensions
 from simstudy_tmle.process.streams import Streams
-from simstudy_tmle.study.model import Process
 
 SETS, POINTS = 16, 2**16
 

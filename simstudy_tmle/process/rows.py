@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, both
+from simstudy_tmle.core.arrays import Array, both
+from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language.evaluate import evaluate
-from simstudy_tmle.memo import Memo
+from simstudy_tmle.model.study import Layout
 from simstudy_tmle.process.streams import Streams
-from simstudy_tmle.study.model import Layout
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array
+from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import from_uniforms, simulate
+from simstudy_tmle.model.study import Process
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.streams import Streams
-from simstudy_tmle.study.model import Process
 
 
 def draw(process: Process, seed: int, n: int, replicates: Sequence[int]) -> Rows:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from simstudy_tmle.files import sha256
+from simstudy_tmle.core.files import sha256
 
 
 def checksums(folder: Path) -> dict[str, str]:

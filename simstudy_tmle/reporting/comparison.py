@@ -7,7 +7,7 @@ import io
 import math
 from collections import Counter
 
-from simstudy_tmle.columns import TERMS
+from simstudy_tmle.core.columns import TERMS
 from simstudy_tmle.reporting.rounding import label
 
 # Another processor or BLAS moves an estimate by about 1e-9.

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from simstudy_tmle.columns import MEASURES
-from simstudy_tmle.errors import InputError, unknown
+from simstudy_tmle.core.columns import MEASURES
+from simstudy_tmle.core.errors import InputError, unknown
 from simstudy_tmle.reporting.layout import NOTES, Table, arrange, truth_text
 from simstudy_tmle.reporting.marks import marks, marks_among
 from simstudy_tmle.reporting.rounding import label

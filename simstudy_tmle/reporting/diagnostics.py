@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from simstudy_tmle.columns import TERMS
+from simstudy_tmle.core.columns import TERMS
 from simstudy_tmle.reporting.estimates import Estimates
 from simstudy_tmle.reporting.groups import Groups, Sample
 from simstudy_tmle.reporting.performance import Columns, measure, root

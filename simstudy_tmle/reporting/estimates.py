@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from simstudy_tmle.arrays import normal_quantile
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.arrays import normal_quantile
+from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting.groups import Groups
 
 DEFAULT_LEVEL = 0.95

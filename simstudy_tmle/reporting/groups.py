@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting.rows import Rows
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from simstudy_tmle.arrays import normal_quantile
+from simstudy_tmle.core.arrays import normal_quantile
 from simstudy_tmle.reporting.estimates import Estimates
 from simstudy_tmle.reporting.groups import Groups, Sample
 

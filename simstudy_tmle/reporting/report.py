@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simstudy_tmle.figure_kinds import KINDS
-from simstudy_tmle.files import write_text
+from simstudy_tmle.core.figure_kinds import KINDS
+from simstudy_tmle.core.files import write_text
 from simstudy_tmle.reporting import description
 from simstudy_tmle.reporting.contents import details_table, performance_table
 from simstudy_tmle.reporting.figures.catalogue import applicable, draw

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import pyarrow as pa
 
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.core.selection import Where, selected
 from simstudy_tmle.reporting.contents import performance_table
 from simstudy_tmle.reporting.figures.catalogue import draw, write_figures
 from simstudy_tmle.reporting.groups import Groups
@@ -22,8 +23,7 @@ from simstudy_tmle.reporting.rows import ParquetRows, TableRows
 from simstudy_tmle.reporting.spreadsheet import csv_text, write_csv
 from simstudy_tmle.reporting.summary import summarize_groups
 from simstudy_tmle.reporting.tables import render
-from simstudy_tmle.runner.manifest import Manifest, read_manifest
-from simstudy_tmle.selection import Where, selected
+from simstudy_tmle.runner.store.manifest import Manifest, read_manifest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

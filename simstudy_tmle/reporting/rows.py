@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.errors import InputError
 
 BATCH_ROWS = 1 << 17
 LARGEST_COPIED_BYTES = 1 << 25

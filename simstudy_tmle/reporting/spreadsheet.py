@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from simstudy_tmle.files import write_text
+from simstudy_tmle.core.files import write_text
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -8,7 +8,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from simstudy_tmle.errors import InputError, unknown
+from simstudy_tmle.core.errors import InputError, unknown
 from simstudy_tmle.reporting.diagnostics import diagnostics
 from simstudy_tmle.reporting.estimates import Estimates
 from simstudy_tmle.reporting.groups import Groups

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from simstudy_tmle.errors import InputError, shorten, unknown
+from simstudy_tmle.core.errors import InputError, shorten, unknown
 from simstudy_tmle.reporting.contents import Names, chosen_measures, details_table, performance_table, place_keys
 from simstudy_tmle.reporting.latex import latex_text
 from simstudy_tmle.reporting.layout import heading, positions

@@ -7,13 +7,13 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from simstudy_tmle import plugins
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core import plugins
+from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting.checksums import checksums
 from simstudy_tmle.reporting.comparison import differences
 from simstudy_tmle.reporting.results import Results
 from simstudy_tmle.reporting.tables import render
-from simstudy_tmle.runner.manifest import Manifest, read_manifest, versions
+from simstudy_tmle.runner.store.manifest import Manifest, read_manifest, versions
 from simstudy_tmle.version import NUMERICAL_VERSION
 
 TABLES = ("summary.csv", "coverage.csv")
@@ -85,8 +85,8 @@ def _fault(recorded: str | None, found: str | None) -> str | None:
 
 def _rerun(folder: Path, manifest: Manifest, jobs: int | None) -> Results:
     # Imported here, since making an archive needs neither.
+    from simstudy_tmle.reading.loading import load_text
     from simstudy_tmle.runner.run import execute
-    from simstudy_tmle.study.loading import load_text
 
     plugins.require(manifest.get("plugins", ()))
     path = folder / "study.yaml"

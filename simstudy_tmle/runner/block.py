@@ -6,19 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simstudy_tmle.arrays import Array, normal_quantile
+from simstudy_tmle.core.arrays import Array, normal_quantile
+from simstudy_tmle.core.errors import StudyError
+from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.diagnostics.decomposition import decompose
 from simstudy_tmle.diagnostics.empirical import influence_columns
 from simstudy_tmle.diagnostics.reference import Reference, oracle_of
-from simstudy_tmle.errors import StudyError
-from simstudy_tmle.estimators.analyse import analyse, leave_one_out
-from simstudy_tmle.estimators.estimate import Estimate
-from simstudy_tmle.estimators.sample import Sample
-from simstudy_tmle.learners.issues import Issues
+from simstudy_tmle.estimation.analyse import analyse, leave_one_out
+from simstudy_tmle.estimation.estimate import Estimate
+from simstudy_tmle.estimation.sample import Sample
 from simstudy_tmle.learners.one_by_one import RAISING
+from simstudy_tmle.model.study import Analysis, Cell, Estimand
 from simstudy_tmle.process.sampling import draw
 from simstudy_tmle.process.truth import Truth
-from simstudy_tmle.study.model import Analysis, Cell, Estimand
 
 # The columns of one estimand's rows. Those that nothing fills are left out.
 Columns = dict[str, Array]

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from simstudy_tmle.diagnostics.reference import Reference
+from simstudy_tmle.model.study import Analysis, Cell, Study
 from simstudy_tmle.runner.plan import Task, refits
 from simstudy_tmle.runner.work import compute
-from simstudy_tmle.study.model import Analysis, Cell, Study
 
 SECONDS_OF_TIMING = 5.0
 

@@ -8,14 +8,14 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from threadpoolctl import threadpool_limits
 
+from simstudy_tmle.core.memory import return_freed_memory
 from simstudy_tmle.diagnostics.reference import Reference
-from simstudy_tmle.memory import return_freed_memory
 from simstudy_tmle.runner.block import failed_columns
-from simstudy_tmle.runner.fingerprints import libraries, series_fingerprint
-from simstudy_tmle.runner.parts import Parts
 from simstudy_tmle.runner.plan import Queue, Task
 from simstudy_tmle.runner.pools import Cluster, Inline, Local, Pool
 from simstudy_tmle.runner.progress import Progress
+from simstudy_tmle.runner.store.fingerprints import libraries, series_fingerprint
+from simstudy_tmle.runner.store.parts import Parts
 from simstudy_tmle.runner.work import Outcome
 
 WORTH_WORKERS = 4.0  # seconds of work left; starting them takes between one and two

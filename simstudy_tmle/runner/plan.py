@@ -8,11 +8,11 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from simstudy_tmle.errors import InputError
-from simstudy_tmle.runner.fingerprints import series_fingerprint
-from simstudy_tmle.runner.parts import Parts
-from simstudy_tmle.study.model import Analysis, Cell, Study
-from simstudy_tmle.study.sizes import block_size
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.model.sizes import block_size
+from simstudy_tmle.model.study import Analysis, Cell, Study
+from simstudy_tmle.runner.store.fingerprints import series_fingerprint
+from simstudy_tmle.runner.store.parts import Parts
 
 # Seconds of work in a task: short at first, and longer as a run goes on, so that it leaves fewer files.
 SHORTEST_TASK, LONGEST_TASK = 0.5, 3.0

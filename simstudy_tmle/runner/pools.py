@@ -11,9 +11,9 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Protocol
 
+from simstudy_tmle.core.errors import InputError, RunError
+from simstudy_tmle.core.plugins import own_modules
 from simstudy_tmle.diagnostics.reference import Reference
-from simstudy_tmle.errors import InputError, RunError
-from simstudy_tmle.plugins import own_modules
 from simstudy_tmle.runner.plan import Task
 from simstudy_tmle.runner.work import Outcome, compute, compute_packed
 from simstudy_tmle.version import NUMERICAL_VERSION, __version__

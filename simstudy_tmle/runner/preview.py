@@ -10,8 +10,9 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from simstudy_tmle.diagnostics.reference import Reference, oracle_of, references_of
-from simstudy_tmle.estimators.laws import true_laws
-from simstudy_tmle.estimators.weights import Weights
+from simstudy_tmle.estimation.laws import true_laws
+from simstudy_tmle.estimation.weights import Weights
+from simstudy_tmle.model.study import Bounds, Cell, Mean, Study
 from simstudy_tmle.process.oracle import Underivable
 from simstudy_tmle.process.policy import policy_of
 from simstudy_tmle.process.rows import Rows
@@ -19,7 +20,6 @@ from simstudy_tmle.process.sampling import draw
 from simstudy_tmle.runner.costs import expected_seconds
 from simstudy_tmle.runner.plan import refits
 from simstudy_tmle.runner.progress import duration
-from simstudy_tmle.study.model import Bounds, Cell, Mean, Study
 
 PREVIEW_ROWS = 20_000
 MOST_PROCESSES, MOST_VARIABLES, MOST_TIMES = 6, 40, 4

@@ -12,17 +12,17 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from simstudy_tmle.core.errors import InputError, RunError
 from simstudy_tmle.diagnostics.reference import obstacle_of, references_of
-from simstudy_tmle.errors import InputError, RunError
+from simstudy_tmle.model.study import Study
 from simstudy_tmle.runner.dispatch import Dispatcher
-from simstudy_tmle.runner.fingerprints import series_fingerprint, study_fingerprint
-from simstudy_tmle.runner.folder import Folder
-from simstudy_tmle.runner.gather import gather
-from simstudy_tmle.runner.manifest import Manifest, new_manifest, versions
-from simstudy_tmle.runner.parts import DamagedPart, Parts
 from simstudy_tmle.runner.plan import Shard, missing_work
 from simstudy_tmle.runner.progress import Progress, duration
-from simstudy_tmle.study.model import Study
+from simstudy_tmle.runner.store.fingerprints import series_fingerprint, study_fingerprint
+from simstudy_tmle.runner.store.folder import Folder
+from simstudy_tmle.runner.store.gather import gather
+from simstudy_tmle.runner.store.manifest import Manifest, new_manifest, versions
+from simstudy_tmle.runner.store.parts import DamagedPart, Parts
 
 PathLike = str | os.PathLike[str]
 

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from simstudy_tmle.columns import LABELS, NEEDS_TRUTH
+from simstudy_tmle.core.columns import LABELS, NEEDS_TRUTH
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.core.selection import Where, chosen_values, selected
 from simstudy_tmle.diagnostics.reference import reference_of
-from simstudy_tmle.errors import InputError
-from simstudy_tmle.estimators.analyse import analyse
-from simstudy_tmle.estimators.own import data_frame
-from simstudy_tmle.estimators.sample import Sample
+from simstudy_tmle.estimation.analyse import analyse
+from simstudy_tmle.estimation.own import data_frame
+from simstudy_tmle.estimation.sample import Sample
 from simstudy_tmle.learners.one_by_one import RAISING
+from simstudy_tmle.model.study import Analysis, Cell, Estimand, Study
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.sampling import cross_fitting_folds, draw
 from simstudy_tmle.process.streams import Streams
+from simstudy_tmle.reading.frames import read_question
 from simstudy_tmle.runner.block import Columns, compute_block, estimate_columns
-from simstudy_tmle.runner.gather import labelled, schema
-from simstudy_tmle.runner.parts import to_table
-from simstudy_tmle.selection import Where, chosen_values, selected
-from simstudy_tmle.study.frames import read_question
-from simstudy_tmle.study.model import Analysis, Cell, Estimand, Study
+from simstudy_tmle.runner.store.gather import labelled, schema
+from simstudy_tmle.runner.store.parts import to_table
 
 if TYPE_CHECKING:
     import pandas as pd

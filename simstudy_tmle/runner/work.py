@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from simstudy_tmle.core.memory import keep_freed_memory, released
 from simstudy_tmle.diagnostics.reference import Reference
-from simstudy_tmle.memory import keep_freed_memory, released
 from simstudy_tmle.runner.block import Columns, compute_block, concatenate
-from simstudy_tmle.runner.parts import encode
 from simstudy_tmle.runner.plan import Task
+from simstudy_tmle.runner.store.parts import encode
 
 # Caches and warning filters belong to the process, so the threads of one Dask worker take turns.
 _ONE_AT_A_TIME = threading.Lock()

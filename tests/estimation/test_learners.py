@@ -15,13 +15,13 @@ from sklearn import ensemble, linear_model
 from sklearn.preprocessing import scale
 
 import simstudy_tmle as st
-from simstudy_tmle.estimators.sample import Sample
-from simstudy_tmle.estimators.sequential import untargeted
+from simstudy_tmle.estimation.sample import Sample
+from simstudy_tmle.estimation.sequential import untargeted
 from simstudy_tmle.learners.kernel import CV_WIDTHS, kernel
 from simstudy_tmle.learners.one_by_one import Training
+from simstudy_tmle.model.study import Model
 from simstudy_tmle.process.sampling import draw
-from simstudy_tmle.study.learner_params import LINKS
-from simstudy_tmle.study.model import Model
+from simstudy_tmle.reading.question.learner_params import LINKS
 
 SMOOTH = POINT | {"x3": "uniform(-2, 2)"}
 SMOOTH = {key: SMOOTH[key] for key in ("x1", "x2", "x3", "a")} | {"y": "normal(a + sin(2*x3) + x2^2 / 2, 0.5)"}
@@ -150,7 +150,7 @@ def test_single_precision_steps_leave_no_trace(share, separated, monkeypatch):
     variables = {"X[1..4]": "normal(0, 1)", "a": f"bernoulli({share})", "y": "bernoulli(expit(3*X1 + 2*X2))"}
     keys = {"estimators": "gcomp", "analysis": {"outcome_fit": "per_arm"}, "estimands": "mean(treated)"}
     found = rows(variables, 300, 20, decomposition=False, **keys)
-    monkeypatch.setattr("simstudy_tmle.learners.newton.ROUGH_STEPS", 0)
+    monkeypatch.setattr("simstudy_tmle.learners.glm.newton.ROUGH_STEPS", 0)
     assert found.message.str.contains("separated").any() == separated
     assert list(found.estimate) == pytest.approx(
         list(rows(variables, 300, 20, decomposition=False, **keys).estimate), abs=1e-10

@@ -5,8 +5,8 @@ import pytest
 from helpers import BINARY, OVER_TIME, POINT, ROLES, SURVIVAL, SURVIVAL_ROLES, TIME_ROLES, estimate, rows, study
 
 import simstudy_tmle as st
-from simstudy_tmle.estimators.point import mean_fits
-from simstudy_tmle.estimators.sample import Sample
+from simstudy_tmle.estimation.point import mean_fits
+from simstudy_tmle.estimation.sample import Sample
 from simstudy_tmle.process.sampling import draw
 
 REGIMES = {"rule": "L[t] > 0", "coin": "bernoulli(0.3)"}

@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy_tmle.columns import BY_TIME
+from simstudy_tmle.core.columns import BY_TIME
 from simstudy_tmle.reporting.results import Results, read_results
-from simstudy_tmle.runner.manifest import new_manifest, write_manifest
+from simstudy_tmle.runner.store.manifest import new_manifest, write_manifest
 
 Z = NormalDist().inv_cdf(0.975)
 

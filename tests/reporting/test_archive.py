@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from reporting.synthetic import make_results, make_rows
 
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.reading.loading import load_text
 from simstudy_tmle.reporting.archive import archive
 from simstudy_tmle.reporting.comparison import differences
 from simstudy_tmle.reporting.results import Results, read_results
 from simstudy_tmle.reporting.verification import verify
 from simstudy_tmle.runner.run import execute
-from simstudy_tmle.study.loading import load_text
 
 STUDY = """
 name: ../a study

@@ -7,8 +7,8 @@ from PIL import Image
 from reporting.synthetic import fail, make_results, make_rows
 from scipy import stats
 
-from simstudy_tmle.errors import InputError
-from simstudy_tmle.figure_kinds import KINDS
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.core.figure_kinds import KINDS
 from simstudy_tmle.reporting.figures.catalogue import applicable
 from simstudy_tmle.reporting.figures.rates import fit_rate
 

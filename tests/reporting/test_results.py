@@ -1,7 +1,7 @@
 import pytest
 from reporting.synthetic import make_results, make_rows
 
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting import rows as row_sources
 from simstudy_tmle.reporting.archive import archive
 from simstudy_tmle.reporting.results import read_results

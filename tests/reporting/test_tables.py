@@ -10,7 +10,7 @@ import pytest
 from reporting.synthetic import fail, make_results, make_rows
 from scipy import stats
 
-from simstudy_tmle.errors import InputError
+from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting.marks import marks
 from simstudy_tmle.reporting.rounding import with_error
 from simstudy_tmle.reporting.tables import render

@@ -13,11 +13,12 @@ from helpers import BASE_TEXT, DATA, KEY, OVER_TIME, assert_same_rows, run, stud
 import simstudy_tmle as st
 from simstudy_tmle import version
 from simstudy_tmle.diagnostics.reference import reference_of
-from simstudy_tmle.estimators.nuisances import Nuisances
+from simstudy_tmle.estimation.nuisances import Nuisances
+from simstudy_tmle.model import sizes
 from simstudy_tmle.reporting.verification import verify
-from simstudy_tmle.runner import gather, pools
+from simstudy_tmle.runner import pools
 from simstudy_tmle.runner.block import compute_block
-from simstudy_tmle.study import sizes
+from simstudy_tmle.runner.store import gather
 
 
 @pytest.fixture

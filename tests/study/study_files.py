@@ -5,8 +5,8 @@ from textwrap import dedent
 import pytest
 from helpers import BASE_TEXT
 
-from simstudy_tmle.errors import StudyError
-from simstudy_tmle.study.loading import load_text
+from simstudy_tmle.core.errors import StudyError
+from simstudy_tmle.reading.loading import load_text
 
 TIME_TEXT = """\
 replicates: 2

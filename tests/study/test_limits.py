@@ -9,7 +9,7 @@ import pytest
 from helpers import BASE_TEXT, POINT, ROOT, environment, rows
 from study.study_files import TIME_TEXT, edited, problems
 
-from simstudy_tmle.limits import LIMITS
+from simstudy_tmle.core.limits import LIMITS
 
 
 def variable(definition):
@@ -59,8 +59,8 @@ CAPPED = """
 import json, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-from simstudy_tmle.errors import StudyError
-from simstudy_tmle.study.loading import load_text
+from simstudy_tmle.core.errors import StudyError
+from simstudy_tmle.reading.loading import load_text
 for text in json.load(sys.stdin):
     try:
         load_text(text, "study")

@@ -7,7 +7,7 @@ from helpers import OVER_TIME, POINT, ROLES, SURVIVAL, SURVIVAL_ROLES, TIME_ROLE
 from study.study_files import TIME_TEXT, load
 
 import simstudy_tmle as st
-from simstudy_tmle.errors import StudyError
+from simstudy_tmle.core.errors import StudyError
 from simstudy_tmle.language.evaluate import evaluate, from_uniforms
 from simstudy_tmle.language.nodes import show
 from simstudy_tmle.language.parser import parse

@@ -7,7 +7,7 @@ from helpers import BASE_TEXT, POINT, cli, run, study, write
 from study.study_files import TIME_TEXT, edited, line_of, load, problems
 
 import simstudy_tmle as st
-from simstudy_tmle.errors import StudyError
+from simstudy_tmle.core.errors import StudyError
 
 X2, MODEL, GRID, FOLDS, METHODS = "normal(0, 1)", "a + x1, ", "n: [200]", "folds: 2", "[aipw, tmle]"
 TREATMENT = "bernoulli(expit(-0.2 + 0.8*x1 + 0.6*x2))"

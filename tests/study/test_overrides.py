@@ -9,9 +9,9 @@ from ruamel.yaml import YAML
 from study.study_files import TIME_TEXT, edited, load, meaning, problems
 
 import simstudy_tmle as st
-from simstudy_tmle.errors import InputError
-from simstudy_tmle.study.examples import examples
-from simstudy_tmle.study.loading import parse_overrides
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.reading.examples import examples
+from simstudy_tmle.reading.loading import parse_overrides
 
 STUDIES = [*examples().values(), *sorted(DATA.glob("published/*/study.yaml"))]
 

@@ -11,8 +11,8 @@ import simstudy_tmle as st
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.nodes import Name, Number
-from simstudy_tmle.process import sobol
-from simstudy_tmle.process.points import SobolSets
+from simstudy_tmle.process.integration import sobol
+from simstudy_tmle.process.integration.points import SobolSets
 
 LAWS = {
     "normal": ((1, 2), stats.norm(1, 2)),

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simstudy_tmle.errors import InputError, unknown
-from simstudy_tmle.figure_kinds import FORMATS, KINDS, file_name
-from simstudy_tmle.files import atomic
+from simstudy_tmle.core.errors import InputError, unknown
+from simstudy_tmle.core.figure_kinds import FORMATS, KINDS, file_name
+from simstudy_tmle.core.files import atomic
 from simstudy_tmle.reporting.contents import Names, chosen
 
 if TYPE_CHECKING:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from simstudy_tmle.errors import InputError, unknown
+from simstudy_tmle.core.errors import InputError, unknown
+from simstudy_tmle.core.selection import selected
 from simstudy_tmle.reporting.contents import varying_keys
 from simstudy_tmle.reporting.figures.style import Style, estimator_styles
 from simstudy_tmle.reporting.layout import heading, positions
 from simstudy_tmle.reporting.rounding import label
-from simstudy_tmle.selection import selected
 
 if TYPE_CHECKING:
-    from simstudy_tmle.figure_kinds import Kind
+    from simstudy_tmle.core.figure_kinds import Kind
     from simstudy_tmle.reporting.results import Results
 
 Range = tuple[float, float]

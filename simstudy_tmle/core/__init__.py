@@ -1,0 +1,1 @@
+"""What every stage shares: errors, arrays, limits, columns and the registries."""

@@ -1,0 +1,173 @@
+"""Users' own estimators, learners and distributions."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from simstudy_tmle.core.errors import InputError
+
+HOW_TO_LOAD = "load your own code with --plugin FILE.py, or in Python with load_plugin"
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """`source` digests what the function computes, so that an edit recomputes its rows."""
+
+    name: str
+    function: Callable[..., Any] = field(repr=False)
+    options: tuple[tuple[str, Any], ...] = ()
+    source: str = ""
+
+    def option(self, name: str) -> Any:
+        return dict(self.options).get(name)
+
+
+_REGISTERED: dict[str, dict[str, Plugin]] = {"estimator": {}, "learner": {}, "distribution": {}}
+
+
+def estimator(
+    function: Callable[..., Any] | None = None, /, *, name: str | None = None, estimands: Sequence[str] = ("ate",)
+) -> Any:
+    """Register `function(data, fits, **params)` as a method that serves the given kinds of estimand.
+
+    It gets one data frame and the shared nuisance fits, and returns an estimate, `(estimate, se)`, or
+    `(estimate, influence)` with one value for each row. For a ratio, the second is on the log scale.
+    """
+    kinds = (estimands,) if isinstance(estimands, str) else tuple(estimands)
+    return _register("estimator", function, name, estimands=kinds)
+
+
+def learner(function: Callable[..., Any] | None = None, /, *, name: str | None = None) -> Any:
+    """Register `function(x, y, **params)`, which returns a function from new features to predicted means.
+
+    It is also given `seed` and `probability` (whether `y` lies in [0, 1] by nature) if it has those arguments.
+    """
+    return _register("learner", function, name)
+
+
+def distribution(
+    function: Callable[..., Any] | None = None, /, *, name: str | None = None, mean: str | None = None
+) -> Any:
+    """Register the quantile function `function(u, arguments...)`, which must work on NumPy arrays.
+
+    `mean`, an expression in the arguments, spares numerical integration.
+    """
+    return _register("distribution", function, name, mean=mean)
+
+
+def _register(kind: str, function: Callable[..., Any] | None, name: str | None, **options: Any) -> Any:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        label = (name or function.__name__).lower()
+        _REGISTERED[kind][label] = Plugin(label, function, tuple(options.items()))
+        return function
+
+    return decorate if function is None else decorate(function)
+
+
+def registered(kind: str, built_in: Sequence[str] = ()) -> dict[str, Plugin]:
+    if taken := sorted(set(built_in) & set(_REGISTERED[kind])):
+        del _REGISTERED[kind][taken[0]]
+        raise InputError(f"the plugin {kind} '{taken[0]}' has the name of a built-in one; choose another name")
+    return _REGISTERED[kind]
+
+
+def or_a_plugin(message: str) -> str:
+    """The message for an unknown name, which may be that of a plugin that was not loaded."""
+    return f"{message} (or {HOW_TO_LOAD})"
+
+
+def require(names: Sequence[str]) -> None:
+    """Refuse to compute a stored study again without the plugins that it was run with."""
+    if missing := [name for name in names if not any(name in each for each in _REGISTERED.values())]:
+        raise InputError(f"the study was run with your own {', '.join(missing)}; {HOW_TO_LOAD}")
+
+
+def pinned(plugin: Plugin) -> Plugin:
+    """The plugin with the digest of its code and of the values that it refers to now."""
+    return Plugin(plugin.name, plugin.function, plugin.options, digest_of(plugin.function))
+
+
+def digest_of(*values: Any) -> str:
+    lines = (line for value in values for line in _describe(value, set()))
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+
+def load_plugin(path: str | Path) -> None:
+    """Run a Python file for its decorators. Its functions belong to no module, so they travel to workers whole."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"there is no plugin file {path}")
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        runpy.run_path(str(path), run_name="simstudy_tmle_plugin")
+    except Exception as error:
+        raise InputError(f"the plugin {path} raised {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.pop(0)
+
+
+def own_modules(plugin: Plugin) -> list[ModuleType]:
+    """The user's modules that a plugin is in or refers to: workers may not be able to import them."""
+    seen: set[Any] = set()
+    _describe(plugin.function, seen)
+    modules = (inspect.getmodule(value) for value in seen)
+    return [module for module in modules if module and _is_own(module) and module.__name__ in sys.modules]
+
+
+def _is_own(module: ModuleType | None) -> bool:
+    if module is None or module.__name__ == "__main__":
+        return True
+    path = Path(getattr(module, "__file__", None) or sys.base_prefix)
+    installed = "site-packages" in path.parts or path.is_relative_to(sys.base_prefix)
+    return not installed and module.__name__.partition(".")[0] != "simstudy_tmle"
+
+
+def _describe(value: Any, seen: set[Any]) -> list[str]:
+    """Text that changes whenever `value` may compute differently: the user's own code is followed, libraries named."""
+    if isinstance(value, CodeType):
+        constants = [line for constant in value.co_consts for line in _describe(constant, seen)]
+        return [value.co_code.hex(), *value.co_names, *constants]
+    if not (inspect.isfunction(value) or inspect.isclass(value) or inspect.ismodule(value)):
+        return [_digest_value(value)]
+    module = inspect.getmodule(value)
+    if value in seen or not _is_own(module):
+        package = sys.modules.get(module.__name__.partition(".")[0]) if module else None
+        return [f"{value.__name__} {getattr(package, '__version__', '')}"]
+    seen.add(value)
+    if inspect.isfunction(value):
+        used = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
+        closed = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = [value.__code__, value.__defaults__, value.__kwdefaults__, *used, *closed]
+    else:
+        members = vars(value).items()
+        parts = [getattr(part, "__func__", part) for name, part in members if callable(part) or name[0] != "_"]
+        parts += getattr(value, "__bases__", ())
+    return [line for part in parts for line in _describe(part, seen)]
+
+
+def _names(code: CodeType) -> list[str]:
+    nested = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant))
+    return [*code.co_names, *nested]
+
+
+def _digest_value(value: Any) -> str:
+    import cloudpickle
+    import joblib
+
+    if isinstance(value, frozenset):
+        return repr(sorted(map(repr, value)))
+    try:
+        return str(joblib.hash(value))
+    except Exception:  # it holds code that plain pickling cannot name
+        try:
+            return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
+        except Exception:  # a lock or an open file: state, not logic
+            return type(value).__name__

@@ -1,0 +1,1 @@
+"""Unpenalised GLMs, solved for a whole block."""

@@ -1,0 +1,1 @@
+"""Expectations: by algebra, by exact sums and by quadrature."""

@@ -1,0 +1,108 @@
+"""Integration points for a process's draws: every combination of discrete values, Gauss nodes, or Sobol points."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.language.evaluate import Variable
+from simstudy_tmle.language.functions import special
+from simstudy_tmle.language.nodes import Draw, draws
+from simstudy_tmle.process.integration import sobol
+
+# For each draw's key, its number of levels, or None if it has no fixed number.
+Dimensions = Mapping[str, int | None]
+
+
+def dimensions(variables: Iterable[Variable]) -> dict[str, int | None]:
+    return {draw.key: draw.distribution.levels(draw.args) for variable in variables for draw in draws(variable.tree)}
+
+
+@dataclass(frozen=True)
+class Points:
+    """For each draw a uniform, or a level if it is in `levels`, along the last axis."""
+
+    values: Mapping[str, Array]
+    levels: Mapping[str, int]
+    weights: Any
+
+
+class Evaluation:
+    """The source of draws for one pass over some points. An enumerated draw weights its points by its probability."""
+
+    def __init__(self, points: Points) -> None:
+        self.points = points
+        self.factors: dict[str, Any] = {}
+
+    def __call__(self, draw: Draw, args: list[Any]) -> Any:
+        value, law = self.points.values[draw.key], draw.distribution
+        if draw.key not in self.points.levels:
+            return law.draw(value, args)
+        factor = self.points.levels[draw.key] * law.mass(value, args)
+        self.factors[draw.key] = np.where(law.valid(*args), factor, 1.0)
+        return law.checked(value, args)
+
+    def weights(self) -> Any:
+        return reduce(np.multiply, self.factors.values(), self.points.weights)
+
+
+def gauss_nodes(order: int) -> tuple[Array, Array]:
+    """Gauss-Hermite nodes as uniforms, less those that double precision cannot tell from 0 or 1."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    kept = np.abs(nodes) < 8
+    return special("ndtr")(nodes[kept]), weights[kept] / weights[kept].sum()
+
+
+def product_size(of: Dimensions, order: int) -> int:
+    return math.prod(levels or order for levels in of.values())
+
+
+def product_points(of: Dimensions, order: int = 1) -> Points:
+    """Every combination of the discrete draws' levels and `order` Gauss nodes for each other draw."""
+    axes = [(np.arange(float(n)), np.full(n, 1 / n)) if n else gauss_nodes(order) for n in of.values()]
+    values, weights = {}, np.ones(math.prod(len(nodes) for nodes, _ in axes))
+    index = np.arange(len(weights))
+    for key, (nodes, masses) in zip(of, axes, strict=True):
+        index, position = np.divmod(index, len(nodes))
+        values[key], weights = nodes[position], weights * masses[position]
+    return Points(values, {key: levels for key, levels in of.items() if levels}, weights)
+
+
+def crossed(outer: Points, inner: Points) -> Points:
+    """Each point of `outer`, whose weights are equal, with every point of `inner`."""
+    size, count = len(inner.weights), max((len(values) for values in outer.values.values()), default=1)
+    values = {key: np.repeat(column, size) for key, column in outer.values.items()}
+    values |= {key: np.tile(column, count) for key, column in inner.values.items()}
+    return Points(values, inner.levels, outer.weights * np.tile(inner.weights, count))
+
+
+def is_enumerable(of: Dimensions, most: int) -> bool:
+    return all(of.values()) and product_size(of, 1) <= most
+
+
+class SobolSets:
+    """Independently scrambled Sobol sequences. The spread between them is the error of their mean."""
+
+    def __init__(self, keys: Iterable[str], sets: int, generator: np.random.Generator) -> None:
+        self.keys, self.taken = list(keys), 0
+        self.vectors = sobol.scrambled(np.repeat(sobol.directions(len(self.keys))[:, None], sets, axis=1), generator)
+        self.shifts = generator.integers(2**sobol.BITS, size=(len(self.keys), sets, 1), dtype=np.uint32)
+
+    def take(self, count: int) -> Points:
+        """The next `count` points of each set, set after set."""
+        points = sobol.digits(self.vectors, self.taken, count) ^ self.shifts
+        self.taken += count
+        return Points(
+            {key: sobol.uniforms(each.ravel()) for key, each in zip(self.keys, points, strict=True)}, {}, 1 / count
+        )
+
+    def batches(self, count: int, most: int) -> Iterator[Points]:
+        """The same, in parts of at most `most` points for each set."""
+        for _ in range(max(count // most, 1)):
+            yield self.take(min(count, most))

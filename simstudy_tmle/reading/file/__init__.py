@@ -1,0 +1,1 @@
+"""YAML text to validated plain values that remember their lines."""

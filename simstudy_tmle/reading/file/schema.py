@@ -1,0 +1,203 @@
+"""The shape of a study file: its keys and their kinds of value. It is also the JSON Schema for editors."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from simstudy_tmle.core.settings import Flag, Lower, Section, lower
+
+# Keys that hold a bare value, and that a file cannot write.
+INTERNAL = ("written", "enabled")
+
+
+def _text(value: Any) -> Any:
+    """True and false are no numbers here: `folds: true` would mean no cross-fitting."""
+    return repr(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def _rule(value: Any) -> Any:
+    return _text(int(value) if isinstance(value, bool) else value)
+
+
+def _or_empty(value: Any) -> Any:
+    """A section whose entries are all commented out."""
+    return {} if value is None else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_mapping(key: str, kind: Any) -> BeforeValidator:
+    """Accept a bare value for a mapping with one key."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, dict) and key in INTERNAL and key in value:
+            raise ValueError(f"unknown key '{key}'")
+        return value if isinstance(value, dict | list | None) else {key: value}
+
+    return BeforeValidator(convert, json_schema_input_type=kind)
+
+
+def _optional(kind: Any) -> BeforeValidator:
+    return BeforeValidator(_or_empty, json_schema_input_type=kind | None)
+
+
+def _one_or_more(kind: Any) -> BeforeValidator:
+    return BeforeValidator(_listed, json_schema_input_type=list[kind] | kind)
+
+
+Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float)]
+Texts = Annotated[list[Text], _one_or_more(Text)]
+Rule = Annotated[str, BeforeValidator(_rule, json_schema_input_type=str | float | bool)]
+Rules = Annotated[list[Rule], _one_or_more(Rule)]
+Entries = Annotated[dict[str, Any], _optional(dict[str, Any])]
+
+
+class ModelSpec(Section):
+    """A learner with its features, or a known function."""
+
+    written: Any = Field(default=None, json_schema_extra={"readOnly": True})
+    learner: Any = Field(
+        default=None, description="glm, lasso, ridge, gam, kernel, forest, boosting, super_learner or sklearn.*"
+    )
+    features: Text = Field(default="", description="A formula; by default the main terms of the past")
+    params: Entries = Field(default={}, description="Text that starts with = is an expression")
+    library: list[Annotated[ModelSpec, _as_mapping("written", Any)]] = Field(
+        default=[], description="For super_learner"
+    )
+    known: Text = Field(default="", description="A fixed expression")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _library_among_params(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(params := data.get("params"), dict) and "library" in params:
+            others = {name: value for name, value in params.items() if name != "library"}
+            return {"library": params["library"], **data, "params": others}
+        return data
+
+
+OneModel = Annotated[ModelSpec, _as_mapping("written", ModelSpec | str | float)]
+Models = Annotated[list[OneModel], _one_or_more(OneModel)]
+
+
+class Settings(Section):
+    """How a data set is analysed. A number may be an expression of n and the parameters."""
+
+    outcome: Models = Field(default=[], description="The outcome model, or one for each time")
+    propensity: Models = Field(default=[], description="The treatment model, or one for each time")
+    censoring: Models = Field(default=[], description="The censoring model, or one for each time")
+    outcome_fit: Annotated[Literal["pooled", "per_arm"], Lower] = "pooled"
+    folds: Text = Field(default="1", description="K-fold cross-fitting; 1 means none")
+    repeats: Text = Field(default="1", description="Repeated splits, combined by the median")
+    clip: Texts = Field(
+        default=["0.01"], description="Lower bound on each probability in a weight, or a pair for P(A = 1)"
+    )
+    floor: Text = Field(default="0", description="Lower bound on the running product of those probabilities")
+    level: Text = Field(default="0.95", description="Confidence level")
+    se: Annotated[Literal["auto", "influence", "sandwich", "bootstrap", "jackknife"], Lower] = "auto"
+    resamples: Text = Field(default="200", description="Bootstrap resamples")
+    normalize: Flag = Field(default=False, description="Hájek weights for ipw and aipw")
+    fluctuation: Annotated[Literal["weight", "covariate", "linear"], Lower] = "weight"
+    outcome_range: Texts = Field(default=["auto"], description="auto, sample or [low, high]")
+    outcome_bound: Text = Field(default="0.0005", description="TMLE keeps scaled predictions in [bound, 1 - bound]")
+    reduction: Annotated[Literal["univariate", "bivariate"], Lower] = "univariate"
+    reduced_outcome: Models = Field(default=[], description="drtmle's model of the outcome residual in gn")
+    reduced_propensity: Models = Field(default=[], description="drtmle's models of the treatment in Qn")
+    reduced_residual: Models = Field(default=[], description="Overrides reduced_propensity for the signed gr2")
+    max_iter: Text = Field(default="20", description="The most rounds of drtmle")
+    tol: Text = Field(default="", description="drtmle stops when every score's mean is within this")
+    params: Entries = Field(default={}, description="Arguments of a plugin estimator")
+
+
+class EstimatorSpec(Settings):
+    method: Text = Field(default="", description="naive, gcomp, ipw, aipw, tmle, drtmle, plugin or a plugin's name")
+
+
+class Dgp(Section):
+    """The data-generating process."""
+
+    parameters: Entries = Field(default={}, description="Numbers, lists, matrices or expressions")
+    variables: dict[str, Any] = Field(min_length=1, description="Expressions in time order, and 'for' blocks")
+    variants: Annotated[dict[str, Entries], _optional(dict[str, Entries])] = Field(
+        default={}, description="Named replacements of some variables"
+    )
+
+
+class Roles(Section):
+    treatment: Texts = []
+    outcome: Texts = []
+    censoring: Texts = []
+    covariates: Texts = Field(default=[], description="What default models and '.' may use")
+    hidden: Texts = Field(default=[], description="Variables withheld from estimators")
+
+
+class DecompositionSpec(Section):
+    enabled: Flag = True
+    population: Annotated[Literal["quadrature", "sample"], Lower] = "quadrature"
+    size: Text = ""
+
+
+def _by_label(value: Any) -> Any:
+    """A list stands for the mapping whose labels are its entries."""
+    if isinstance(value, dict):
+        return value
+    entries = [_text(entry) for entry in _listed(value)]
+    if not all(isinstance(entry, str) for entry in entries):
+        raise ValueError("write a list of names, or a mapping from label to entry")
+    if repeated := [entry for entry, count in Counter(entries).items() if count > 1]:
+        raise ValueError(f"'{repeated[0]}' is listed twice")
+    return {entry: entry for entry in entries}
+
+
+def _by_method(value: Any) -> Any:
+    return _by_label(value if isinstance(value, dict) else [lower(entry) for entry in _listed(value)])
+
+
+Scenario = Annotated[Settings, _optional(Settings)]
+Estimator = Annotated[EstimatorSpec, _as_mapping("method", EstimatorSpec | str), _optional(EstimatorSpec | str)]
+Grid = dict[str, Annotated[list[Any], Field(min_length=1), _one_or_more(Any)]]
+
+
+class Question(Section):
+    """What is estimated and how: the keys that a study file shares with `estimate`."""
+
+    seed: Text = "1"
+    roles: Annotated[Roles, _optional(Roles)] = Field(default_factory=Roles)
+    regimes: Annotated[dict[str, Rules], _optional(dict[str, Rules])] = Field(
+        default={}, description="A constant, a list by time, a rule or a distribution"
+    )
+    estimands: Annotated[
+        dict[str, Text], BeforeValidator(_by_label, json_schema_input_type=list[str] | dict[str, str] | str)
+    ] = Field(default={"ate": "ate"}, min_length=1)
+    analysis: Scenario = Field(default_factory=Settings)
+    scenarios: Annotated[dict[str, Scenario], _optional(dict[str, Scenario])] = {}
+    estimators: Annotated[
+        dict[str, Estimator], BeforeValidator(_by_method, json_schema_input_type=list[str] | dict[str, Estimator] | str)
+    ] = Field(default={}, min_length=1)
+
+
+class StudySpec(Question):
+    """A simulation study of causal estimators."""
+
+    name: Text = ""
+    title: Text = ""
+    replicates: Text
+    dgp: Dgp
+    grid: Annotated[list[Grid], Field(min_length=1), _one_or_more(Grid)] = Field(
+        description="n, any parameter and variant, crossed; a list of grids is their union"
+    )
+    decomposition: Annotated[DecompositionSpec, _as_mapping("enabled", DecompositionSpec | bool)] = Field(
+        default_factory=DecompositionSpec
+    )
+    empirical_influence: Flag = False
+
+
+def json_schema() -> dict[str, Any]:
+    schema = StudySpec.model_json_schema()
+    del schema["$defs"]["ModelSpec"]["properties"]["written"]
+    del schema["$defs"]["DecompositionSpec"]["properties"]["enabled"]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "simstudy_tmle study"}

@@ -1,0 +1,168 @@
+"""A user's data frame and question to a layout, estimands and analyses. What could be misread is refused by name."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.errors import InputError, Problems
+from simstudy_tmle.language.nodes import names
+from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.model.study import Analysis, Estimand, Layout
+from simstudy_tmle.reading.file.document import Document, plain
+from simstudy_tmle.reading.file.schema import Question
+from simstudy_tmle.reading.file.validation import validate
+from simstudy_tmle.reading.loading import whole_number
+from simstudy_tmle.reading.question import methods
+from simstudy_tmle.reading.question.analyses import AnalysisReader
+from simstudy_tmle.reading.question.estimands import read_estimands
+from simstudy_tmle.reading.question.roles import TIMED, Roles
+from simstudy_tmle.reading.world.process import distributions
+
+
+@dataclass(frozen=True)
+class DataQuestion:
+    """`folds` holds, for each column of folds, its values numbered from 0."""
+
+    layout: Layout
+    columns: dict[str, Array]
+    folds: dict[str, Array]
+    seed: int
+    estimands: list[Estimand]
+    analyses: list[Analysis]
+
+
+def read_question(frame: Any, keys: Mapping[str, Any]) -> DataQuestion:
+    frame = _checked(frame)
+    document, problems = Document(plain(keys)), Problems()
+    spec = validate(Question, document, problems)
+    seed = whole_number(spec.seed, "seed", 0, document, problems)
+    settings = (spec.analysis, *spec.scenarios.values(), *spec.estimators.values())
+    fold_columns = tuple(each.folds for each in settings if "folds" in each.model_fields_set and each.folds in frame)
+    scope = Scope({"n": len(frame)}, distributions=distributions())
+    roles = Roles.read(spec.roles, replace(scope, columns=list(frame)), document, problems)
+    roles.check([name for name in frame if name not in fold_columns], scope, problems)
+    problems.raise_any()
+    layout = roles.layout([name for name in frame if name not in (*fold_columns, *roles["hidden"])], ())
+    columns = _blanked({name: _numbers(frame[name]) for name in layout.columns}, layout)
+    for name in (name for role in TIMED for name in roles[role]):
+        _check_column(name, frame, columns, layout)
+    layout = roles.with_kinds(layout, columns, {}, problems)
+    problems.raise_any()
+    scope = replace(scope, columns=layout.columns, refused=dict.fromkeys(roles["hidden"], "is hidden"))
+    estimands = read_estimands(spec, layout, scope, document, problems)
+    analyses = AnalysisReader(document, layout, scope, estimands, problems, fold_columns).read(spec)
+    for model in (model for analysis in analyses for model in analysis.models if model.learner == "oracle"):
+        problems.add(model.place, "oracle needs a process to derive from; with data, use {known: ...}")
+    problems.raise_any()
+    for name in _used(estimands, analyses):
+        _check_column(name, frame, columns, layout)
+    _check_order(layout, roles, analyses)
+    for notice in dict.fromkeys(text for analysis in analyses for text in methods.notices(analysis, layout)):
+        warnings.warn(notice, stacklevel=3)
+    return DataQuestion(
+        layout, columns, {name: _folds(frame[name]) for name in fold_columns}, seed, estimands, analyses
+    )
+
+
+def _checked(frame: Any) -> pd.DataFrame:
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"estimate takes a pandas DataFrame, not {type(frame).__name__}")
+    frame = frame.rename(columns=str)
+    if frame.columns.has_duplicates:
+        raise InputError(f"the column '{frame.columns[frame.columns.duplicated()][0]}' occurs twice")
+    if len(frame) < 2:
+        raise InputError("the data frame needs at least two rows")
+    return frame
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column) in (
+        "integer",
+        "floating",
+        "mixed-integer-float",
+        "boolean",
+        "decimal",
+        "empty",
+    )
+
+
+def _numbers(column: pd.Series) -> Array:
+    return column.to_numpy(dtype=float, na_value=np.nan) if _holds_numbers(column) else np.full(len(column), np.nan)
+
+
+def _stopped_before(name: str, columns: Mapping[str, Array], layout: Layout) -> Array:
+    stops = [
+        stop for stop in layout.columns[: layout.columns.index(name)] if stop in (*layout.censoring, *layout.events)
+    ]
+    return np.any([columns[stop] == 1 for stop in stops], axis=0) if stops else np.zeros(len(columns[name]), bool)
+
+
+def _blanked(columns: dict[str, Array], layout: Layout) -> dict[str, Array]:
+    """Whatever stands after censoring or an event is not data."""
+    stopped: Any = False
+    for name in layout.columns:
+        columns[name] = np.where(stopped, np.nan, columns[name])
+        if name in (*layout.censoring, *layout.events):
+            stopped = stopped | (columns[name] == 1)
+    return columns
+
+
+def _used(estimands: list[Estimand], analyses: list[Analysis]) -> list[str]:
+    """The columns that a model, a regime or an estimand reads."""
+    models = [model for analysis in analyses for model in analysis.nuisance_models]
+    rules = [rule for estimand in estimands for mean in estimand.means for rule in mean.regime.rules]
+    used = {estimand.variable for estimand in estimands if estimand.variable}
+    used |= {name for tree in (*rules, *(model.known for model in models)) if tree for name in names(tree)}
+    return sorted(used | {name for model in models if model.formula for name in model.formula.columns})
+
+
+def _check_column(name: str, frame: pd.DataFrame, columns: Mapping[str, Array], layout: Layout) -> None:
+    has_role = any(name in (each.treatment, each.censoring, each.outcome) for each in layout.steps)
+    if not _holds_numbers(frame[name]):
+        advice = (
+            "code it as numbers, with 0 and 1 for two levels"
+            if has_role
+            else (f"code it as numbers and write factor({name}), or leave it out with roles.covariates")
+        )
+        raise InputError(
+            f"the column '{name}' holds {pd.api.types.infer_dtype(frame[name])} values, not numbers; {advice}"
+        )
+    if missing := int((~np.isfinite(columns[name]) & ~_stopped_before(name, columns, layout)).sum()):
+        is_outcome = any(name == each.outcome for each in layout.steps)
+        advice = (
+            "flag them with 1 in an earlier column that has the role censoring" if is_outcome else "impute or drop them"
+        )
+        raise InputError(f"the column '{name}' has {missing} missing or infinite value(s); {advice}")
+
+
+def _check_order(layout: Layout, roles: Roles, analyses: list[Analysis]) -> None:
+    """A covariate to the right of the treatment is in no default model, which would go unadjusted without a word."""
+    if not layout.steps or all(analysis.method in ("naive", "plugin") for analysis in analyses):
+        return
+    timed = {name for role in TIMED for name in roles[role]}
+    late = [name for name in layout.columns if name not in (*layout.steps[-1].history, *timed, "fold")]
+    if "covariates" in roles.columns:
+        late = [name for name in late if name in roles["covariates"]]
+    elif not any(model.formula and model.formula.takes_default for each in analyses for model in each.nuisance_models):
+        return
+    if late:
+        last = layout.steps[-1]
+        raise InputError(
+            f"time order is read from the order of the columns, and {', '.join(late[:5])} come(s) after "
+            f"'{last.treatment or last.censoring or last.outcome}'; move covariates before it, or list them in "
+            "roles.covariates and leave the later columns out of that list"
+        )
+
+
+def _folds(column: pd.Series) -> Array:
+    codes, levels = pd.factorize(column, sort=True)
+    if (codes < 0).any() or len(levels) < 2:
+        raise InputError(f"the column of folds, '{column.name}', needs at least two values and none missing")
+    return codes

@@ -1,0 +1,132 @@
+"""A file, a shipped name or a dict to a `Study`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from simstudy_tmle.core.errors import InputError, Place, Problem, Problems, StudyError, located, nearest
+from simstudy_tmle.core.limits import enforce
+from simstudy_tmle.language.parser import parse
+from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.model.study import Cell, Study
+from simstudy_tmle.reading.cells import CellBuilder
+from simstudy_tmle.reading.examples import shipped
+from simstudy_tmle.reading.file.document import Document, plain, read_yaml
+from simstudy_tmle.reading.file.overrides import apply_overrides
+from simstudy_tmle.reading.file.schema import StudySpec
+from simstudy_tmle.reading.file.validation import validate
+from simstudy_tmle.reading.file.yaml_text import as_yaml
+from simstudy_tmle.reading.question import methods
+from simstudy_tmle.reading.world.grid import read_grid
+
+StudyLike = Study | str | PathLike[str] | Mapping[str, Any]
+
+
+def load(study: StudyLike, overrides: Mapping[str, Any] | None = None) -> Study:
+    """Read and validate a study: a path, a shipped name or a dict.
+
+    `overrides` sets dotted keys, as in `{"grid.n": [100, 200]}`. Raises `StudyError` with all that is wrong.
+    """
+    if isinstance(study, Study):
+        return _build(Document(plain(study.data)), study.name, overrides, Problems()) if overrides else study
+    if isinstance(study, Mapping):
+        with located(Place()):
+            return _build(Document(plain(study)), "study", overrides, Problems())
+    path = _find(study)
+    with located(Place(str(path))):
+        enforce("bytes in a study file", path.stat().st_size)
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            place = Place(str(path), error.object.count(b"\n", 0, error.start) + 1)
+            raise StudyError(Problem(place, "the file is not UTF-8 text; save it as UTF-8")) from None
+    return load_text(text, path.stem, overrides, str(path))
+
+
+def load_text(text: str, name: str, overrides: Mapping[str, Any] | None = None, source: str = "study.yaml") -> Study:
+    problems = Problems()
+    return _build(read_yaml(text, source, problems), name, overrides, problems)
+
+
+def parse_overrides(settings: Sequence[str]) -> dict[str, Any]:
+    """`KEY=VALUE` from the command line, with each value read as YAML."""
+    overrides = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set takes KEY=VALUE, such as grid.n=[100,200], not '{setting}'")
+        problems = Problems()
+        overrides[key.strip()] = read_yaml(value, f"--set {key}", problems, tuple(key.strip().split("."))).data
+        problems.raise_any()
+    return overrides
+
+
+def _find(study: str | PathLike[str]) -> Path:
+    if not isinstance(study, str | PathLike):
+        raise InputError(f"a study is a path, a shipped name or a dict, not {type(study).__name__}")
+    if (path := Path(study)).is_file():
+        return path
+    if str(study) in (names := shipped()):
+        return names[str(study)]
+    close = nearest(path.stem, names)
+    hint = f"did you mean the shipped study '{close}'?" if close else f"the shipped studies are {', '.join(names)}"
+    raise InputError(f"there is no study file '{study}'; {hint}")
+
+
+def whole_number(text: str, key: str, least: int, document: Document, problems: Problems) -> int:
+    with problems.at(document.place(key)):
+        value = int(text) if text.isascii() and text.isdigit() and len(text) < 100 else Scope().whole(parse(text))
+        if value < least:
+            raise InputError(f"{key} must be {least} or more, not {value}")
+        if key == "replicates":
+            enforce(key, value)
+        return value
+    return least
+
+
+def _build(document: Document, name: str, overrides: Mapping[str, Any] | None, problems: Problems) -> Study:
+    if not isinstance(document.data, dict):
+        problems.add(document.place(), "a study is a mapping with the keys dgp, grid and replicates")
+        problems.raise_any()
+    if overrides:
+        apply_overrides(document, overrides, problems)
+    spec = validate(StudySpec, document, problems)
+    seed = whole_number(spec.seed, "seed", 0, document, problems)
+    replicates = whole_number(spec.replicates, "replicates", 1, document, problems)
+    cells = _cells(spec, seed, document, problems)
+    problems.raise_any()
+    notices = (text for cell in cells for each in cell.analyses for text in methods.notices(each, cell.process.layout))
+    name, text = spec.name or name, document.text or as_yaml(document.data)
+    return Study(name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), text, document.data)
+
+
+def _cells(spec: StudySpec, seed: int, document: Document, problems: Problems) -> tuple[Cell, ...]:
+    points = read_grid(spec, document, problems)
+    with problems.at(document.place("grid")):
+        combinations = len(points) * len(spec.estimands) * max(len(spec.scenarios), 1) * max(len(spec.estimators), 1)
+        enforce("combinations of cell, scenario, estimator and estimand", combinations)
+        if "base" in spec.dgp.variants:
+            problems.add(document.place("dgp", "variants", "base"), "'base' is the process as written; rename it")
+        keys = list(dict.fromkeys(key for point in points for key in point))
+        builder = CellBuilder(spec, seed, document, problems)
+        cells: dict[str, Cell] = {}
+        failures = 0
+        for point in points:
+            before = problems.count
+            if cell := builder.cell(point, keys):
+                cells.setdefault(repr(cell.keys), cell)
+            if (failures := failures + (problems.count > before)) > 20:  # further cells repeat the same problems
+                break
+        return _with_uniform_keys(list(cells.values()), keys)
+    return ()
+
+
+def _with_uniform_keys(cells: list[Cell], keys: list[str]) -> tuple[Cell, ...]:
+    """Give each grid key one type across the cells."""
+    kinds = {key: {type(cell.keys[key]) for cell in cells} for key in keys}
+    convert = {key: str if str in kinds[key] else float if float in kinds[key] else int for key in keys}
+    return tuple(replace(cell, keys={key: convert[key](value) for key, value in cell.keys.items()}) for cell in cells)

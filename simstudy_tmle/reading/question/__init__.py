@@ -1,0 +1,1 @@
+"""The sections that say what is estimated, and how."""

@@ -1,0 +1,28 @@
+"""What can still be checked when the process or the roles have errors, so that time order is unknown."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from simstudy_tmle.core.errors import Problems
+from simstudy_tmle.language.parser import parse
+from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.model.study import Layout
+from simstudy_tmle.reading.file.document import Document
+from simstudy_tmle.reading.file.schema import Question
+from simstudy_tmle.reading.question.analyses import AnalysisReader
+from simstudy_tmle.reading.question.estimands import check_names, written_estimands
+
+
+def proofread(spec: Question, scope: Scope, document: Document, problems: Problems) -> None:
+    """Check syntax, names and numbers, with every variable allowed everywhere and no value for `t`."""
+    scope = replace(scope, broken=scope.broken | {"t"})
+    for name, texts in spec.regimes.items():
+        for text in texts:
+            with problems.at(document.place("regimes", name)):
+                scope.drawing(name).resolve(parse(text))
+    for _, text, place in written_estimands(spec, document):
+        with problems.at(place):
+            check_names(parse(text), spec.regimes, scope, document)
+    layout = Layout(tuple(scope.columns), (), (), False, False)
+    AnalysisReader(document, layout, scope, [], problems).read(spec)

@@ -1,1 +1,0 @@
-"""A YAML file or a dict to one frozen, validated `Study`."""
