@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import simstudy_tmle as st
-from simstudy_tmle.learners.kernel import kernel
+from simstudy_tmle.learners.kinds.kernel import kernel
 from simstudy_tmle.learners.one_by_one import Training
 from simstudy_tmle.model.study import Model
 

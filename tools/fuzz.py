@@ -36,7 +36,6 @@ from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.reading.examples import examples
 from simstudy_tmle.reading.file import schema
 from simstudy_tmle.reading.loading import load_text
-from simstudy_tmle.reading.question.learner_params import BUILT_IN
 
 HANG_SECONDS = 10  # of processor time, so that a busy machine makes no false finding
 
@@ -77,10 +76,17 @@ CALLS = [
 OPERATORS = ["+", "+", "+", "-", "-", "*", "*", "/", "^", "**", "%", ":", "<", "<=", "==", "!=", "&", "|", "and", "or"]
 KEYWORDS = ["x", "sd", "mean", "p", "df", "degree", "digits", "time", "size", "cov"]
 SIGNS = [*"()[]{},:;~=#&*!|>'\"`%@?\\-−²٣\t\n\r\0\x85\xa0\u2028\ufeff ", "..", ": ", "- ", " for j in 1..p", "---\n"]
-SECTIONS = (schema.StudySpec, schema.EstimatorSpec, schema.ModelSpec, schema.Dgp, schema.Roles, *BUILT_IN.values())
+SECTIONS = (
+    schema.StudySpec,
+    schema.EstimatorSpec,
+    schema.ModelSpec,
+    schema.Dgp,
+    schema.Roles,
+    *(learner.params for learner in LEARNERS.values()),
+)
 KEYS = sorted({key for section in SECTIONS for key in section.model_fields} | {"n", "variant", "<<", "for t in 1..2"})
 WORDS = [
-    *BUILT_IN,
+    *LEARNERS,
     *[
         "oracle",
         "base",

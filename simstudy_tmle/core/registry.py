@@ -30,6 +30,10 @@ class Registry(Mapping[str, Entry]):
         if reserved:
             self._reserved.append(name)
 
+    def reserve(self, *names: str) -> None:
+        """Keep plugins from names that mean something else where an entry's name is written."""
+        self._reserved += names
+
     @property
     def built_in(self) -> dict[str, Entry]:
         if not self._is_loaded:

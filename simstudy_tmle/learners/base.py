@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.arrays import Array, weighted
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.language.nodes import show
 from simstudy_tmle.learners.design import Design, Encoder
@@ -28,6 +28,9 @@ class Task:
     `label` names the model in messages and seeds it. `probability` says that the response lies in [0, 1] by nature,
     and `limits` is the range to which the binomial family scales any other. `split` is given if the
     training sets are the same rows less one fold each.
+
+    `weights` are case weights that broadcast to `train`, and are not negative. Their scale does not matter, and a row
+    of weight 0 leaves the training set.
     """
 
     rows: Rows
@@ -39,6 +42,19 @@ class Task:
     limits: tuple[Array, Array] | None = None
     split: Split | None = None
     fits: dict[Model, Fit] = field(default_factory=dict)
+    weights: Array | None = None
+
+    def __post_init__(self) -> None:
+        if self.weights is not None:
+            self.train, self.split = self.train * (self.weights > 0), None
+
+    @cached_property
+    def mass(self) -> Array:
+        """Each row's weight in each fit: 0 outside its training rows, and 1 on average in them."""
+        if self.weights is None:
+            return self.train
+        mass = weighted(self.train, self.weights)
+        return mass * (self.count / np.maximum(mass.sum(axis=-1, keepdims=True), 1e-300))
 
     @cached_property
     def count(self) -> Array:
@@ -46,7 +62,7 @@ class Task:
 
     @cached_property
     def average(self) -> Array:
-        return np.vecdot(self.train, self.response)[..., None] / np.maximum(self.count, 1)
+        return np.vecdot(self.mass, self.response)[..., None] / np.maximum(self.count, 1)
 
     @cached_property
     def constant(self) -> Array:
@@ -73,7 +89,9 @@ class Fit(ABC):
 
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
         """For the sandwich: how the sum of `weight * fit(rows)` moves, through the fitted coefficients, with each
-        training row's response and with its weight. It needs a single fold. A fixed function does not move.
+        training row's response and with the logarithm of its weight. It needs a single fold.
+
+        A fixed function does not move.
         """
         return 0.0, 0.0
 

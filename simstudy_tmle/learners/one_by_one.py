@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.issues import Issues
-from simstudy_tmle.learners.base import FormulaFit, Task
+from simstudy_tmle.learners.base import Fit, FormulaFit, Task
 from simstudy_tmle.learners.design import Design
 from simstudy_tmle.model.study import Model
 from simstudy_tmle.process.rows import Rows
@@ -25,13 +25,16 @@ RAISING: ContextVar[bool] = ContextVar("raising", default=False)
 
 @dataclass(frozen=True)
 class Training:
+    """`x` has the axes (row, feature). `weights` average 1, and are None if all are equal."""
+
     x: Array
     y: Array
     probability: bool
     seed: int
+    weights: Array | None = None
 
 
-Learner = Callable[[Model, Training], Predictor]
+Trainer = Callable[[Model, Training], Predictor]
 
 
 @contextmanager
@@ -50,7 +53,7 @@ def guarded(issues: Issues, replicate: int, label: str) -> Iterator[None]:
 
 
 class OneByOne(FormulaFit):
-    def __init__(self, model: Model, task: Task, learner: Learner) -> None:
+    def __init__(self, model: Model, task: Task, train: Trainer) -> None:
         super().__init__(model, task)
         features, responses = self.design(task.rows).features, np.broadcast_to(task.response, task.train.shape)
         self.members: dict[tuple[int, int], tuple[Predictor, Array | slice]] = {}
@@ -63,9 +66,11 @@ class OneByOne(FormulaFit):
             if self.encoder.levels:  # which levels the block's other data sets have must not matter
                 columns = ~self.encoder.indicators | (np.abs(x) > 1e-12).any(axis=0)
             seed = task.rows.streams[replicate].seed(f"{task.label} {fold}")
-            training = Training(x[:, columns], np.clip(y, 0, 1) if task.probability else y, task.probability, seed)
+            weights = None if task.weights is None else task.mass[replicate, fold, chosen]
+            y = np.clip(y, 0, 1) if task.probability else y
+            training = Training(x[:, columns], y, task.probability, seed, weights)
             with guarded(self.issues, replicate, task.label):
-                predictor = learner(model, training) if training.x.shape[1] else _constant(float(y.mean()))
+                predictor = train(model, training) if training.x.shape[1] else _constant(np.average(y, weights=weights))
                 self.members[replicate, fold] = predictor, columns
 
     def predict_from(self, design: Design, rows: Rows) -> Array:
@@ -83,6 +88,11 @@ class OneByOne(FormulaFit):
                         raise ValueError("its predictions are not all finite")
                     predictions[replicate, fold if own is None else 0, chosen] = values
         return predictions
+
+
+def one_by_one(train: Trainer) -> Callable[[Model, Task], Fit]:
+    """A learner's `fit`, from a function of one training set."""
+    return lambda model, task: OneByOne(model, task, train)
 
 
 def _constant(value: float) -> Predictor:

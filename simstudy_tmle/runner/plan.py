@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.learners.registry import is_batched
 from simstudy_tmle.model.sizes import block_size
 from simstudy_tmle.model.study import Analysis, Cell, Study
 from simstudy_tmle.runner.store.fingerprints import series_fingerprint
@@ -74,7 +75,7 @@ class Task:
         """Whether a whole block is known to take a fraction of a second."""
         cell, models = self.cell, [model for analysis in self.analyses for model in analysis.models]
         integrates = cell.decomposition and (len(cell.process.layout.steps) > 1 or cell.decomposition.size > 2**16)
-        simple = all(model.learner in ("known", "glm") for model in models)
+        simple = all(model.known or is_batched(model) for model in models)
         repeated = any(refits(cell, each) or each.plugin or each.repeats > 5 for each in self.analyses)
         return simple and not integrates and not repeated
 

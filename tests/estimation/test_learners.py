@@ -17,11 +17,11 @@ from sklearn.preprocessing import scale
 import simstudy_tmle as st
 from simstudy_tmle.estimation.sample import Sample
 from simstudy_tmle.estimation.sequential import untargeted
-from simstudy_tmle.learners.kernel import CV_WIDTHS, kernel
+from simstudy_tmle.learners.kinds.glm import LINKS
+from simstudy_tmle.learners.kinds.kernel import CV_WIDTHS, kernel
 from simstudy_tmle.learners.one_by_one import Training
 from simstudy_tmle.model.study import Model
 from simstudy_tmle.process.sampling import draw
-from simstudy_tmle.reading.question.learner_params import LINKS
 
 SMOOTH = POINT | {"x3": "uniform(-2, 2)"}
 SMOOTH = {key: SMOOTH[key] for key in ("x1", "x2", "x3", "a")} | {"y": "normal(a + sin(2*x3) + x2^2 / 2, 0.5)"}

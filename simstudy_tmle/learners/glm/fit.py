@@ -54,27 +54,27 @@ class Glm(LinearFit):
 
     def _training_gram(self) -> Array:
         task, (_, folds, n) = self.task, self.task.train.shape
-        if folds == 1 and (task.count == n).all():
+        if folds == 1 and task.weights is None and (task.count == n).all():
             return self.basis.whole_gram[:, None]
         if task.split and folds * self.basis.matrix.shape[1] > WORTH_SORTING:
             return task.split.gram(self.basis, task.train)
-        return gram(self.basis.matrix, task.train)
+        return gram(self.basis.matrix, task.mass)
 
     def _least_squares(self) -> None:
         level = self.task.average if self.formula.intercept else 0.0
         self.kept = unexplained(self.gram, ALIASED) > ALIASED
-        moments = project(self.basis.matrix, self.task.train * (self.response - level))
+        moments = project(self.basis.matrix, self.task.mass * (self.response - level))
         self.coefficients = solve(self.gram, moments, self.kept)
         self.coefficients[..., :1] += level
 
     def _logistic(self) -> None:
         """Start from the intercept alone, where the derivatives follow from the Gram matrix."""
-        likelihood = Logistic(self.basis.matrix, self.response, self.task.train)
+        likelihood = Logistic(self.basis.matrix, self.response, self.task.mass)
         start, share = np.zeros(self.gram.shape[:3]), np.full((*self.varies.shape, 1), 0.5)
         if self.formula.intercept:
             share = np.clip(likelihood.total[..., :1] / np.maximum(self.task.count, 1), 1e-6, 1 - 1e-6)
             start[..., :1] = logit(share)
-        totals = self.gram[..., 0] if self.formula.intercept else project(self.basis.matrix, self.task.train)
+        totals = self.gram[..., 0] if self.formula.intercept else project(self.basis.matrix, self.task.mass)
         first = likelihood.total - share * totals, self.gram * (share * (1 - share))[..., None]
         self.report(self._maximise(likelihood, start, self.varies, first))
 
@@ -96,7 +96,7 @@ class Glm(LinearFit):
 
     def _general(self) -> None:
         """Start from the fit nearest to a constant. A maximum that is hard to reach is approached from inside."""
-        family, train, matrix = self.family, self.task.train, self.basis.matrix
+        family, train, matrix = self.family, self.task.mass, self.basis.matrix
         level = np.vecdot(train, np.abs(self.response))[..., None] / np.maximum(self.task.count, 1)
         level = np.copysign(level, self.task.average) if family.link_name == "inverse" else level
         likelihood = General(matrix, self.response, train, family, level)
@@ -138,7 +138,7 @@ class Glm(LinearFit):
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
         """By the observed information, which also holds under a wrong model."""
         gradient = total(self.along_basis(rows, weighted(weight, self._slope(rows))) for rows, weight in sensitivities)
-        train = self.task.train
+        train = self.task.mass
         residual, weight, information, _ = self.family.terms(self.coefficients @ self.basis.matrix, self.response)
         direction = solve(gram(self.basis.matrix, weighted(train, information)), gradient, self.kept)
         pull = np.where(self.varies[..., None], weighted(train, (direction @ self.basis.matrix) * weight), 0.0)

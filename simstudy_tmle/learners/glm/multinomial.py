@@ -24,7 +24,7 @@ class MultinomialLogit(LinearFit):
         super().__init__(model, task)
         self.others = levels - 1
         indicators = (task.response[:, :, None] == np.arange(1, levels)[:, None]).astype(float)
-        self.likelihood = Multinomial(self.basis.matrix, indicators, task.train)
+        self.likelihood = Multinomial(self.basis.matrix, indicators, task.mass)
         start = np.zeros((*task.train.shape[:2], self.others * self.basis.matrix.shape[1]))
         self.report(
             newton.maximise(self.likelihood, start, np.tile(self.basis.reach, self.others), task.count[..., 0] == 0)
@@ -50,4 +50,4 @@ class MultinomialLogit(LinearFit):
         )
         direction = solve(self.likelihood.derivatives(self.coefficients)[1], gradient, self.kept)
         residuals = self.likelihood.response - softmax(self.likelihood.predictor(self.coefficients))
-        return self.task.train * (self.likelihood.predictor(direction) * residuals).sum(axis=2)
+        return self.task.mass * (self.likelihood.predictor(direction) * residuals).sum(axis=2)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from simstudy_tmle.core.settings import Flag, Lower, Section, lower
+from simstudy_tmle.learners.registry import LEARNERS
 
 # Keys that hold a bare value, and that a file cannot write.
 INTERNAL = ("written", "enabled")
@@ -61,13 +62,11 @@ class ModelSpec(Section):
     """A learner with its features, or a known function."""
 
     written: Any = Field(default=None, json_schema_extra={"readOnly": True})
-    learner: Any = Field(
-        default=None, description="glm, lasso, ridge, gam, kernel, forest, boosting, super_learner or sklearn.*"
-    )
+    learner: Any = None
     features: Text = Field(default="", description="A formula; by default the main terms of the past")
     params: Entries = Field(default={}, description="Text that starts with = is an expression")
     library: list[Annotated[ModelSpec, _as_mapping("written", Any)]] = Field(
-        default=[], description="For super_learner"
+        default=[], description="The models that a learner combines"
     )
     known: Text = Field(default="", description="A fixed expression")
 
@@ -199,5 +198,6 @@ class StudySpec(Question):
 def json_schema() -> dict[str, Any]:
     schema = StudySpec.model_json_schema()
     del schema["$defs"]["ModelSpec"]["properties"]["written"]
+    schema["$defs"]["ModelSpec"]["properties"]["learner"]["description"] = f"{', '.join(LEARNERS)} or sklearn.*"
     del schema["$defs"]["DecompositionSpec"]["properties"]["enabled"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "simstudy_tmle study"}

@@ -12,11 +12,10 @@ from simstudy_tmle.language.formula import Factor, Formula, compile_formula, spl
 from simstudy_tmle.language.nodes import Name, Node, names
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.learners.registry import DEFAULT, LEARNERS, SIGNED, Response
 from simstudy_tmle.model.study import Model
 from simstudy_tmle.reading.question import learner_params
 from simstudy_tmle.reading.question.layers import ModelLayer, Written
-
-_SIGNED = "signed response; use a regression for reduced_outcome, and for gr2 set reduced_residual"
 
 
 def param_value(value: Any, scope: Scope) -> Any:
@@ -61,7 +60,7 @@ class Slot:
             if len(layer) > 1:
                 raise InputError("a known model takes no other keys")
             return Model("known", known=self.scope.resolve(parse(layer["known"].value)))
-        learner = layer["learner"].value if "learner" in layer else "glm"
+        learner = layer["learner"].value if "learner" in layer else DEFAULT
         if learner is None:
             raise InputError("the learner cannot be empty")
         if "formula" in layer and layer["formula"].value.strip().lower() == "oracle":
@@ -75,18 +74,13 @@ class Slot:
                     params[key.removeprefix("params.")] = param_value(written.value, self.scope)
         features = layer.get("formula") or layer.get("features")
         name = learner.lower() if isinstance(learner, str) else ""
-        if name == "super_learner":
-            return self._super_learner(layer, params, features)
-        if "library" in layer:
-            raise InputError("only super_learner takes a library")
+        if name in LEARNERS and (plugin := plugins.registered("learner").get(name)):
+            self._refuse_library(layer)
+            return Model("plugin", self._formula(features), params, plugin=plugins.pinned(plugin))
+        if name in LEARNERS:
+            return self._built_in(name, layer, params, features)
+        self._refuse_library(layer)
         formula = self._formula(features)
-        if name in learner_params.BUILT_IN:
-            for key in params:
-                with located(layer[f"params.{key}"].place):
-                    learner_params.checked_params(name, {key: params[key]})
-            return self._built_in(name, formula, params)
-        if plugin := plugins.registered("learner").get(name):
-            return Model("plugin", formula, params, plugin=plugins.pinned(plugin))
         if name.startswith("sklearn.") or hasattr(learner, "get_params"):
             return self._sklearn(learner, formula, params)
         cause = unknown("learner", str(learner), [*learner_params.learner_names(), "oracle"])
@@ -135,31 +129,37 @@ class Slot:
         if name not in variables and name.lower() not in learners and nearest(name, variables + learners) in learners:
             raise InputError(unknown("variable or learner", name, variables + learners))
 
-    def _built_in(self, name: str, formula: Formula, params: dict[str, Any]) -> Model:
+    def _refuse_library(self, layer: ModelLayer) -> None:
+        if "library" in layer:
+            combining = [name for name, learner in LEARNERS.items() if learner.has_members]
+            raise InputError(f"only {' or '.join(combining)} takes a library")
+
+    def _built_in(self, name: str, layer: ModelLayer, params: dict[str, Any], features: Written | None) -> Model:
+        learner = LEARNERS[name]
+        for key in params:
+            with located(layer[f"params.{key}"].place):
+                learner_params.checked_params(name, {key: params[key]})
         params = learner_params.checked_params(name, params)
-        if name == "glm":
-            params = learner_params.glm_params(params, bool(self.probability))
-            if self.response == "signed" and params["family"] != "gaussian":
-                raise InputError(f"the {params['family']} family cannot fit a {_SIGNED}")
-            if self.response != "outcome" and not self.probability and params["family"] == "binomial":
-                raise InputError(f"the binomial family cannot fit a continuous {self.response}")
-        return Model(name, formula, params)
+        params = learner.complete(params, Response(self.response, bool(self.probability)))
+        if learner.has_members:
+            return Model(name, None, params, self._library(name, layer, features))
+        self._refuse_library(layer)
+        return Model(name, self._formula(features), params)
 
     def _sklearn(self, learner: Any, formula: Formula, params: dict[str, Any]) -> Model:
         from sklearn.base import is_classifier
 
         template = learner_params.sklearn_estimator(learner, params)
         if is_classifier(template) and self.probability is False:
-            response = _SIGNED if self.response == "signed" else f"continuous {self.response}"
+            response = SIGNED if self.response == "signed" else f"continuous {self.response}"
             raise InputError(f"{type(template).__name__} is a classifier, which cannot fit a {response}")
         parts = [template, *(part for part in template.get_params().values() if hasattr(part, "get_params"))]
         digest = plugins.digest_of(template, *map(type, parts))  # the user's own classes count by their code
         return Model("sklearn", formula, template=template, template_digest=digest)
 
-    def _super_learner(self, layer: ModelLayer, params: dict[str, Any], features: Written | None) -> Model:
+    def _library(self, name: str, layer: ModelLayer, features: Written | None) -> tuple[Model, ...]:
         if not layer.get("library", Written([], Place())).value:
-            raise InputError("super_learner needs a library: a list of models")
+            raise InputError(f"{name} needs a library: a list of models")
         inherited = {"features": features} if features else {}
         fitted = replace(self, can_be_fixed=False)
-        library = tuple(fitted.model(inherited | member, layer["library"].place) for member in layer["library"].value)
-        return Model("super_learner", None, learner_params.checked_params("super_learner", params), library)
+        return tuple(fitted.model(inherited | member, layer["library"].place) for member in layer["library"].value)

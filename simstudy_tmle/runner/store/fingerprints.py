@@ -7,9 +7,8 @@ from functools import cache
 from importlib import metadata
 
 from simstudy_tmle import version
+from simstudy_tmle.learners.registry import libraries_of
 from simstudy_tmle.model.study import Analysis, Cell, Study
-
-FITTED_BY = {"forest": "lightgbm", "boosting": "lightgbm", "sklearn": "scikit-learn", "lasso": "scikit-learn"}
 
 
 def _digest(*parts: object) -> str:
@@ -24,7 +23,7 @@ def release_of(library: str) -> str:
 
 def libraries(analysis: Analysis) -> dict[str, str]:
     """The releases of the libraries that fit an analysis's models."""
-    used = {FITTED_BY[model.learner] for model in analysis.models if model.learner in FITTED_BY}
+    used = {library for model in analysis.models for library in libraries_of(model)}
     return {name: release_of(name) for name in sorted(used)}
 
 

@@ -3,12 +3,42 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
-from simstudy_tmle.learners.one_by_one import Predictor, Training
+from simstudy_tmle.core.settings import Flag, Section
+from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
+from simstudy_tmle.learners.registry import LEARNERS, Count, Learner, Positive, Share
 from simstudy_tmle.model.study import Model
+
+CountOrShare = Annotated[int, Field(ge=1, strict=True)] | Share
+
+
+class Trees(Section):
+    n_estimators: Count = 100
+    max_depth: Count | None = None
+    max_leaf_nodes: Annotated[int, Field(ge=2, le=131_072)] | None = None
+    min_samples_leaf: CountOrShare = 5
+    min_samples_split: CountOrShare = 2
+    max_features: CountOrShare | Literal["sqrt", "log2"] | None = None
+    max_bins: Annotated[int, Field(ge=2, le=1024)] = 255
+    random_state: int | None = None
+    n_jobs: int | None = None
+
+
+class Forest(Trees):
+    max_samples: CountOrShare | None = None
+    bootstrap: Flag = True
+
+
+class Boosting(Trees):
+    max_depth: Count | None = 3
+    max_iter: Count | None = None
+    learning_rate: Positive = 0.1
+    subsample: Share = 1.0
+    l2_regularization: Annotated[float, Field(ge=0)] = 0.0
 
 
 def forest(model: Model, training: Training) -> Predictor:
@@ -71,7 +101,19 @@ def _grow(params: dict[str, Any], training: Training, settings: dict[str, Any], 
     centre, spread = (0.0, 1.0) if settings["objective"] == "cross_entropy" else (y.mean(), y.std())
     if not np.ptp(training.x, axis=0).any():
         return lambda new: np.full(len(new), y.mean())
-    booster = lightgbm.Booster(settings, lightgbm.Dataset(training.x, (y - centre) / spread, params=settings))
+    booster = lightgbm.Booster(
+        settings, lightgbm.Dataset(training.x, (y - centre) / spread, weight=training.weights, params=settings)
+    )
     for _ in range(rounds):
         booster.update()
     return lambda new: centre + spread * np.asarray(booster.predict(new, num_threads=1))
+
+
+for name, train, params in (("forest", forest, Forest), ("boosting", boosting, Boosting)):
+    LEARNERS.register(
+        name,
+        Learner(
+            one_by_one(train), params, library="lightgbm", module="lightgbm", is_tree_based=True, takes_weights=True
+        ),
+        reserved=True,
+    )

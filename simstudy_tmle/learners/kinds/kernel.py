@@ -7,7 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array, total
-from simstudy_tmle.learners.one_by_one import Predictor, Training
+from simstudy_tmle.core.settings import Flag, Section
+from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
+from simstudy_tmle.learners.registry import LEARNERS, Learner, Positive
 from simstudy_tmle.model.study import Model
 
 PAIRS_AT_ONCE = 2**16
@@ -17,6 +19,11 @@ BINS_PER_BANDWIDTH = 32
 MOST_BINS = 2**16
 CV_ROWS = 500
 CV_WIDTHS = 4 * 2 ** (-np.arange(14) / 2)  # in standard deviations of each feature
+
+
+class Params(Section):
+    bandwidth: Positive | list[Positive] | None = None
+    additive: Flag = False
 
 
 def kernel(model: Model, training: Training) -> Predictor:
@@ -181,3 +188,6 @@ def _cross_validated(training: Training, additive: bool) -> Array:
 
     best = min(CV_WIDTHS, key=held_out_error) if additive else CV_WIDTHS[np.argmin(_leave_one_out_errors(x, y))]
     return best * spread * (used / len(training.y)) ** (1 / (4 + (1 if additive else x.shape[1])))
+
+
+LEARNERS.register("kernel", Learner(one_by_one(kernel), Params), reserved=True)
