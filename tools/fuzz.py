@@ -33,6 +33,7 @@ from simstudy_tmle.language.functions import FUNCTIONS
 from simstudy_tmle.language.nodes import Name
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.learners.registry import LEARNERS
 from simstudy_tmle.reading.examples import examples
 from simstudy_tmle.reading.file import schema
 from simstudy_tmle.reading.loading import load_text
