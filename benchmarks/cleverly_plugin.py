@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 import simstudy_tmle as st
 from simstudy_tmle.learners.kinds.kernel import kernel
 from simstudy_tmle.learners.one_by_one import Training
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 
 def additive(x, y, bandwidth):

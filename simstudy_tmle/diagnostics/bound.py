@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array, weighted
-from simstudy_tmle.model.study import Process
+from simstudy_tmle.model.layout import Process
 from simstudy_tmle.process import population
 from simstudy_tmle.process.rows import Rows
 

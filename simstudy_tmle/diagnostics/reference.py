@@ -10,7 +10,8 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import Place, Problem, Problems, StudyError, located
 from simstudy_tmle.diagnostics.bound import efficiency_bound
 from simstudy_tmle.estimation.influence import true_functions
-from simstudy_tmle.model.study import Cell, Estimand, Mean, Process
+from simstudy_tmle.model.layout import Process
+from simstudy_tmle.model.study import Cell, Estimand, Mean
 from simstudy_tmle.process import contrasts, population
 from simstudy_tmle.process.integration.expectation import Conditional
 from simstudy_tmle.process.oracle import Oracle, Underivable

@@ -27,7 +27,8 @@ from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.reductions import fit_reduction
 from simstudy_tmle.estimation.weights import Weights
 from simstudy_tmle.learners.base import Fixed
-from simstudy_tmle.model.study import Analysis, Layout, Mean, Reduction
+from simstudy_tmle.model.layout import Layout
+from simstudy_tmle.model.study import Analysis, Mean, Reduction
 from simstudy_tmle.process.rows import Rows
 
 REDUCED_LAYOUT = Layout(("Qn", "gn"), (), (), False, False)

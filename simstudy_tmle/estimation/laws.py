@@ -12,7 +12,8 @@ from simstudy_tmle.core.arrays import Array, total, weighted
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.learners.base import Fit, Fixed, Sensitivities, Task, own_fold
 from simstudy_tmle.learners.glm.multinomial import MultinomialLogit
-from simstudy_tmle.model.study import CONTINUOUS, Bounds
+from simstudy_tmle.model.layout import CONTINUOUS
+from simstudy_tmle.model.study import Bounds
 from simstudy_tmle.process.oracle import Oracle
 from simstudy_tmle.process.rows import Rows
 

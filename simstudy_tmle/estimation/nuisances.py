@@ -20,7 +20,9 @@ from simstudy_tmle.learners.base import Fit, Fixed, Task
 from simstudy_tmle.learners.by_arm import ByArm
 from simstudy_tmle.learners.glm.linear_algebra import Split
 from simstudy_tmle.learners.glm.multinomial import MultinomialLogit
-from simstudy_tmle.model.study import CONTINUOUS, Analysis, Mean, Model
+from simstudy_tmle.model.layout import CONTINUOUS
+from simstudy_tmle.model.nuisance import Model
+from simstudy_tmle.model.study import Analysis, Mean
 from simstudy_tmle.process.oracle import Oracle
 from simstudy_tmle.process.policy import Policy, policy_of
 from simstudy_tmle.process.rows import Rows

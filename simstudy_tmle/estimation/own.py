@@ -14,7 +14,8 @@ from simstudy_tmle.estimation import methods, sequential
 from simstudy_tmle.estimation.estimate import Estimate, standard_error
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.learners.one_by_one import guarded
-from simstudy_tmle.model.study import Analysis, Estimand, Mean, constant_regime
+from simstudy_tmle.model.layout import constant_regime
+from simstudy_tmle.model.study import Analysis, Estimand, Mean
 from simstudy_tmle.process.rows import Rows
 
 if TYPE_CHECKING:

@@ -20,7 +20,8 @@ from simstudy_tmle.estimation.plain import PlugIn
 from simstudy_tmle.estimation.sample import Sample
 from simstudy_tmle.estimation.sandwich import sandwich_terms
 from simstudy_tmle.language.nodes import Number
-from simstudy_tmle.model.study import PREDEFINED, Analysis, Estimand, Mean, constant_regime
+from simstudy_tmle.model.layout import PREDEFINED, constant_regime
+from simstudy_tmle.model.study import Analysis, Estimand, Mean
 from simstudy_tmle.process import contrasts
 
 # A separated fit stops within about 1e-10 of its limit, so a risk this close to 0 or 1 is that limit.

@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import Array, extremes
 from simstudy_tmle.core.issues import Issues
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 PADDING = 0.1

@@ -15,7 +15,7 @@ from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.language.nodes import show
 from simstudy_tmle.learners.design import Design, Encoder
 from simstudy_tmle.learners.glm.linear_algebra import Split
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 Sensitivities = Sequence[tuple[Rows, Array]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.learners.base import Fit, Task
 from simstudy_tmle.learners.registry import learner_of, takes_weights
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 
 def fit(model: Model, task: Task) -> Fit:

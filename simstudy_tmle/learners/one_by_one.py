@@ -14,7 +14,7 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.learners.base import Fit, FormulaFit, Task
 from simstudy_tmle.learners.design import Design
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 Predictor = Callable[[Array], Array]

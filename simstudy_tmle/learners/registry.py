@@ -12,7 +12,7 @@ from simstudy_tmle.core.plugins import Plugin
 from simstudy_tmle.core.registry import Registry
 from simstudy_tmle.core.settings import Section
 from simstudy_tmle.learners.base import Fit, Task
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]

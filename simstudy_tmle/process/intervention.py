@@ -7,7 +7,8 @@ import numpy as np
 from simstudy_tmle.core.errors import Problem, StudyError, located
 from simstudy_tmle.language.evaluate import Variable, from_uniforms, simulate
 from simstudy_tmle.language.nodes import Name, Node, Number, call, substitute
-from simstudy_tmle.model.study import Mean, Process, Regime
+from simstudy_tmle.model.layout import Process, Regime
+from simstudy_tmle.model.study import Mean
 from simstudy_tmle.process.pilot import PILOT_ROWS, pilot_uniforms
 from simstudy_tmle.process.policy import Policy, check_treatment
 

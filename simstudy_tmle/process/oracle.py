@@ -9,7 +9,8 @@ from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
-from simstudy_tmle.model.study import CONTINUOUS, Mean, Process
+from simstudy_tmle.model.layout import CONTINUOUS, Process
+from simstudy_tmle.model.study import Mean
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.expectation import Conditional, Expectation
 from simstudy_tmle.process.intervention import counterfactual

@@ -12,7 +12,7 @@ from simstudy_tmle.core.arrays import Array, masked, total, weighted
 from simstudy_tmle.core.errors import InputError, located
 from simstudy_tmle.language.evaluate import Variable, evaluate, from_uniforms
 from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
-from simstudy_tmle.model.study import CONTINUOUS, Layout, Regime, Step
+from simstudy_tmle.model.layout import CONTINUOUS, Layout, Regime, Step
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.expectation import Conditional, Expectation
 from simstudy_tmle.process.integration.points import gauss_nodes

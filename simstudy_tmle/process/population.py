@@ -12,7 +12,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import Variable, simulate
 from simstudy_tmle.language.nodes import Number
-from simstudy_tmle.model.study import Process, Regime
+from simstudy_tmle.model.layout import Process, Regime
 from simstudy_tmle.process.integration.points import (
     Evaluation,
     Points,

@@ -10,7 +10,7 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.language.evaluate import evaluate, simulate
 from simstudy_tmle.language.nodes import Draw, Name, Number
-from simstudy_tmle.model.study import Process
+from simstudy_tmle.model.layout import Process
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.points import Evaluation, SobolSets, dimensions
 from simstudy_tmle.process.streams import Streams

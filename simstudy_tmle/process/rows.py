@@ -11,7 +11,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array, both
 from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language.evaluate import evaluate
-from simstudy_tmle.model.study import Layout
+from simstudy_tmle.model.layout import Layout
 from simstudy_tmle.process.streams import Streams
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import from_uniforms, simulate
-from simstudy_tmle.model.study import Process
+from simstudy_tmle.model.layout import Process
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.streams import Streams
 

@@ -12,7 +12,8 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError, located
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.nodes import Name, Number, call
-from simstudy_tmle.model.study import Estimand, Mean, Process
+from simstudy_tmle.model.layout import Process
+from simstudy_tmle.model.study import Estimand, Mean
 from simstudy_tmle.process import contrasts
 from simstudy_tmle.process.integration.expectation import Expectation
 from simstudy_tmle.process.integration.integrate import error_of_sets, integrate

@@ -12,8 +12,9 @@ from simstudy_tmle.core.errors import InputError, Problems
 from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Budget, Scope
+from simstudy_tmle.model.layout import Process
 from simstudy_tmle.model.sizes import values_per_row
-from simstudy_tmle.model.study import Cell, Decomposition, Process
+from simstudy_tmle.model.study import Cell, Decomposition
 from simstudy_tmle.reading.file.document import Document, mentions
 from simstudy_tmle.reading.file.schema import StudySpec
 from simstudy_tmle.reading.question.analyses import AnalysisReader

@@ -14,7 +14,8 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError, Problems
 from simstudy_tmle.language.nodes import names
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.model.study import Analysis, Estimand, Layout
+from simstudy_tmle.model.layout import Layout
+from simstudy_tmle.model.study import Analysis, Estimand
 from simstudy_tmle.reading.file.document import Document, plain
 from simstudy_tmle.reading.file.schema import Question
 from simstudy_tmle.reading.file.validation import validate

@@ -20,7 +20,7 @@ from simstudy_tmle.estimation.sequential import untargeted
 from simstudy_tmle.learners.kinds.glm import LINKS
 from simstudy_tmle.learners.kinds.kernel import CV_WIDTHS, kernel
 from simstudy_tmle.learners.one_by_one import Training
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.sampling import draw
 
 SMOOTH = POINT | {"x3": "uniform(-2, 2)"}

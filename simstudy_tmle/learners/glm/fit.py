@@ -16,7 +16,7 @@ from simstudy_tmle.learners.glm.families import Family
 from simstudy_tmle.learners.glm.likelihoods import General, Likelihood, Logistic, Rough
 from simstudy_tmle.learners.glm.linear_algebra import ALIASED, gram, project, solve, unexplained
 from simstudy_tmle.learners.glm.linear_fit import LinearFit
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 WORTH_SORTING = 30  # folds times columns, past which sorting the rows by fold costs less than it saves

@@ -9,7 +9,7 @@ from simstudy_tmle.learners.base import FormulaFit, Task
 from simstudy_tmle.learners.design import Design
 from simstudy_tmle.learners.glm import newton
 from simstudy_tmle.learners.glm.linear_algebra import Basis, project
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 

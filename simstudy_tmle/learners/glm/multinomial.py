@@ -13,7 +13,7 @@ from simstudy_tmle.learners.glm import newton
 from simstudy_tmle.learners.glm.likelihoods import Multinomial, softmax
 from simstudy_tmle.learners.glm.linear_algebra import solve
 from simstudy_tmle.learners.glm.linear_fit import LinearFit
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from simstudy_tmle.core.settings import Flag, Section
 from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
 from simstudy_tmle.learners.registry import LEARNERS, Count, Learner, Positive, Share
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 CountOrShare = Annotated[int, Field(ge=1, strict=True)] | Share
 

@@ -16,7 +16,7 @@ from simstudy_tmle.learners.penalised import (
 )
 from simstudy_tmle.learners.registry import LEARNERS, Learner
 from simstudy_tmle.learners.splines import natural_spline, quantile_knots
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 
 class Params(Section):

@@ -10,7 +10,7 @@ from simstudy_tmle.core.arrays import Array, total
 from simstudy_tmle.core.settings import Flag, Section
 from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
 from simstudy_tmle.learners.registry import LEARNERS, Learner, Positive
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 PAIRS_AT_ONCE = 2**16
 MOST_EXACT_ROWS = 1500  # past it, a lone continuous feature is smoothed on a grid

@@ -14,7 +14,7 @@ from simstudy_tmle.learners.penalised import (
     working_problem,
 )
 from simstudy_tmle.learners.registry import LEARNERS, Learner
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 LASSO_PATH = np.logspace(0, -3, 20)  # shares of the least penalty that leaves no feature
 

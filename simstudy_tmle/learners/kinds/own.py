@@ -6,7 +6,7 @@ import inspect
 
 from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
 from simstudy_tmle.learners.registry import ADAPTERS, Learner
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 
 def _accepts(model: Model, argument: str) -> bool:

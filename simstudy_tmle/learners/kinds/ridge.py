@@ -12,7 +12,7 @@ from simstudy_tmle.learners.penalised import (
     standardiser,
 )
 from simstudy_tmle.learners.registry import LEARNERS, Learner
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 
 def ridge(model: Model, training: Training) -> Predictor:

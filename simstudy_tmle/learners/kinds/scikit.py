@@ -9,7 +9,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
 from simstudy_tmle.learners.registry import ADAPTERS, Learner
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 
 def scikit_learn(model: Model, training: Training) -> Predictor:

@@ -12,7 +12,7 @@ from simstudy_tmle.core.settings import Section
 from simstudy_tmle.learners.base import Fit, Task, own_fold
 from simstudy_tmle.learners.fitting import fit
 from simstudy_tmle.learners.registry import LEARNERS, Folds, Learner
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 

@@ -11,7 +11,9 @@ from simstudy_tmle.language.formula import UNKNOWN, Factor
 from simstudy_tmle.language.nodes import Name
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.model.study import CONTINUOUS, Analysis, Bounds, Estimand, Layout, Model, Reduction, Reductions, Step
+from simstudy_tmle.model.layout import CONTINUOUS, Layout, Step
+from simstudy_tmle.model.nuisance import Model
+from simstudy_tmle.model.study import Analysis, Bounds, Estimand, Reduction, Reductions
 from simstudy_tmle.reading.file.document import Document, KeyPath
 from simstudy_tmle.reading.file.schema import EstimatorSpec, Question, Settings
 from simstudy_tmle.reading.question import methods

@@ -11,7 +11,8 @@ from simstudy_tmle.language.calls import bind
 from simstudy_tmle.language.nodes import Call, Name, Node, Number, draws
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope, is_range
-from simstudy_tmle.model.study import CONTINUOUS, PREDEFINED, Estimand, Layout, Mean, Regime, Step, constant_regime
+from simstudy_tmle.model.layout import CONTINUOUS, PREDEFINED, Layout, Regime, Step, constant_regime
+from simstudy_tmle.model.study import Estimand, Mean
 from simstudy_tmle.reading.file.document import Document
 from simstudy_tmle.reading.file.schema import Question
 from simstudy_tmle.reading.question.roles import first_index, first_number

@@ -8,7 +8,9 @@ from dataclasses import replace
 from simstudy_tmle.core.errors import InputError, shorten, unknown
 from simstudy_tmle.core.plugins import or_a_plugin
 from simstudy_tmle.language.nodes import names
-from simstudy_tmle.model.study import CONTINUOUS, Analysis, Estimand, Layout, Model, Step
+from simstudy_tmle.model.layout import CONTINUOUS, Layout, Step
+from simstudy_tmle.model.nuisance import Model
+from simstudy_tmle.model.study import Analysis, Estimand
 
 METHODS = ("naive", "gcomp", "ipw", "aipw", "tmle", "drtmle", "plugin")
 

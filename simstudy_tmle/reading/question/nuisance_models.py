@@ -13,7 +13,7 @@ from simstudy_tmle.language.nodes import Name, Node, names
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.learners.registry import DEFAULT, LEARNERS, SIGNED, Response
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.reading.question import learner_params
 from simstudy_tmle.reading.question.layers import ModelLayer, Written
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from simstudy_tmle.core.errors import Problems
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.model.study import Layout
+from simstudy_tmle.model.layout import Layout
 from simstudy_tmle.reading.file.document import Document
 from simstudy_tmle.reading.file.schema import Question
 from simstudy_tmle.reading.question.analyses import AnalysisReader

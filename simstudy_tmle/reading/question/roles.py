@@ -14,7 +14,7 @@ from simstudy_tmle.core.limits import LIMITS, enforce
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.model.study import CONTINUOUS, Layout, Step
+from simstudy_tmle.model.layout import CONTINUOUS, Layout, Step
 from simstudy_tmle.reading.file import schema
 from simstudy_tmle.reading.file.document import Document
 

@@ -13,7 +13,7 @@ from simstudy_tmle.language.distributions import DISTRIBUTIONS, Distribution
 from simstudy_tmle.language.evaluate import Variable, from_uniforms, simulate
 from simstudy_tmle.language.functions import FUNCTIONS
 from simstudy_tmle.language.nodes import Draw, draws, names
-from simstudy_tmle.model.study import CONTINUOUS, Process
+from simstudy_tmle.model.layout import CONTINUOUS, Process
 from simstudy_tmle.process.pilot import PILOT_ROWS, pilot_uniforms
 from simstudy_tmle.reading.question.roles import Roles
 
