@@ -1,27 +1,169 @@
-"""The efficiency bound: the variance of the true influence function."""
+"""The efficiency bound: the variance of the true influence function.
+
+It is carried by rare rows: far covariates, and treatments that were unlikely. So the points reach into the tails, and
+treatments are summed over, or where they are many, guided along the regimes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.core.arrays import Array, weighted
-from simstudy_tmle.model.layout import Process
-from simstudy_tmle.process import population
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.language.evaluate import Variable, simulate
+from simstudy_tmle.model.layout import CONTINUOUS, Process, Regime, constant_regime
+from simstudy_tmle.process.bystanders import LateColumns, bystanders, without_bystanders
+from simstudy_tmle.process.integration import algebra
+from simstudy_tmle.process.integration.guided import GUIDE, Guided, with_guides
+from simstudy_tmle.process.integration.points import (
+    Evaluation,
+    dimensions,
+    is_enumerable,
+    product_points,
+    with_levels,
+)
+from simstudy_tmle.process.integration.tally import FAR, Tally
+from simstudy_tmle.process.integration.wide import WideSets
+from simstudy_tmle.process.intervention import intervened
 from simstudy_tmle.process.rows import Rows
+from simstudy_tmle.process.streams import Streams
 
-# Records behind the bound, where the true regressions are in closed form and where they are integrated.
-BOUND_POINTS = {True: 2**15, False: 2**13}
+Influence = Callable[[Rows], Array]
+
+SETS = 16
+MOST_ENUMERATED, MOST_SUMMED = 2**16, 16
+# Rows are doubled until the error, as a share of the bound, and their number reach one of these pairs.
+ENOUGH = ((5e-4, 0), (2e-3, 2**16), (1e-2, 2**18))
+LARGEST_ERROR = 0.05
+LEAST_GAP = 1e-11  # the probability of rows without overlap that is more than the rounding of a propensity to 0 or 1
+
+NO_OVERLAP = "it is infinite, because some rows have no chance of a treatment that the estimand needs"
+TOO_HEAVY = "it is infinite, or rests on rows too rare to find, because of extreme weights or heavy tails"
 
 
-def efficiency_bound(process: Process, influence: Callable[[Rows], Array], closed: bool, seed: int) -> float:
-    """`influence` may give two values along the fold axis. Their product is free of their integration error."""
-    records = population.weighted_records(process, BOUND_POINTS[closed], seed)
-    total = 0.0
+@dataclass(frozen=True)
+class Bound:
+    """`note` says why `variance` is NaN or infinite. `error` is its standard error, and 0 for an exact sum."""
+
+    variance: float
+    error: float = np.nan
+    note: str | None = None
+
+
+def efficiency_bound(
+    process: Process, influence: Influence, closed: bool, seed: int, regimes: Sequence[Regime] = ()
+) -> Bound:
+    """`influence` may give two values along the fold axis. Their product is free of their integration error.
+
+    `closed` says that it needs no integration, so that more rows can be afforded. `regimes` are the estimand's.
+    """
     with np.errstate(all="ignore"):
-        for piece in records.pieces(2**14):
-            rows, weights = piece.fresh().under(None)
-            values = influence(rows)
-            total += weighted(np.asarray(weights), values[:, 0] * values[:, -1]).sum()
-    return total / records.sets
+        records = _Records(process, influence, seed, regimes)
+        if any(records.leaves_the_data(regime) for regime in regimes):
+            return Bound(np.inf, note=NO_OVERLAP)
+        if is_enumerable(dimensions(process.variables), MOST_ENUMERATED):
+            return records.exact()
+        times = max(len(process.layout.steps), 1)
+        return records.sampled(2**20 // times if closed else min(2**16, 2**22 // times**2))
+
+
+class _Records:
+    def __init__(self, process: Process, influence: Influence, seed: int, regimes: Sequence[Regime]) -> None:
+        self.process, self.layout, self.influence, self.seed = process, process.layout, influence, seed
+        self.mechanisms = {name for step in self.layout.steps for name in (step.treatment, step.censoring)}
+        self.regimes = list(regimes) or [constant_regime(self.layout, value) for value in (0.0, 1.0)]
+        self.is_continuous = any(step.treatment and step.levels == CONTINUOUS for step in self.layout.steps)
+        self.batches = 0
+
+    def exact(self) -> Bound:
+        points = product_points(dimensions(self.process.variables))
+        source = Evaluation(points)
+        squares = self._squares(self.process.variables, source, points.weights.shape)
+        weights = source.weights()
+        mechanisms = dimensions(each for each in self.process.variables if each.name in self.mechanisms)
+        if (source.weights(without=mechanisms)[~np.isfinite(squares)] > 0).any():
+            return Bound(np.inf, note=NO_OVERLAP)
+        return Bound(float(weights @ np.where(weights > 0, squares, 0.0)), 0.0)
+
+    def sampled(self, most_rows: int) -> Bound:
+        variables = without_bystanders(self.process, self.process.variables)
+        variables = [algebra.as_bernoulli(each) if each.name in self.mechanisms else each for each in variables]
+        mechanisms = dimensions(each for each in variables if each.name in self.mechanisms)
+        summed = mechanisms if is_enumerable(mechanisms, MOST_SUMMED) else {}
+        guided = {} if summed else with_guides(variables, self.layout, self.regimes)
+        guided_keys = [each.tree.key for each in guided.values()]  # type: ignore[union-attr]
+        loose = [key for key in dimensions(variables) if key not in summed]
+        variables = [guided.get(each.name, each) for each in variables]
+
+        levels, streams = product_points(summed), Streams(self.seed, 0, 0)
+        sobol = WideSets(loose, SETS, streams.generator("bound"))
+        count = max(min(1024, most_rows // 64, 2**16 // len(variables)) // len(levels.weights), 16)
+        count = 2 ** (count.bit_length() - 1)
+        tally, gap, rows = Tally(0.0), 0.0, 0
+        while rows < most_rows:
+            for _ in range(max(rows // (count * SETS * len(levels.weights) * 3 // 2), 1)):  # as many rows again
+                at = sobol.take(count)
+                points, shape = with_levels(at.points, levels), (len(levels.weights), *at.weights.shape)
+                source = Evaluation(points)
+                if guided:
+                    guide = streams.generator(f"{GUIDE} {rows}").random(shape)
+                    source = Guided(points, guided_keys, len(self.regimes), guide)
+                squares = self._squares(variables, source, shape)
+                chances = np.broadcast_to(source.weights(), shape)
+                gap += at.weights.sum(where=(np.isinf(squares) & (chances == 0)).any(axis=0))
+                tally.add(np.where(chances == 0, 0.0, chances * squares).sum(axis=0), at)
+                rows += squares.size
+            if gap > LEAST_GAP * tally.count:
+                return Bound(np.inf, note=NO_OVERLAP)
+            if _is_enough(tally, rows):
+                break
+        return _judged(tally)
+
+    def leaves_the_data(self, regime: Regime) -> bool:
+        """Whether a regime gives a continuous treatment values that it never takes in the data."""
+        if not self.is_continuous:
+            return False
+        variables = without_bystanders(self.process, intervened(self.process, regime))
+        uniforms = WideSets(dimensions(variables), 1, Streams(self.seed, 0, 0).generator("bound")).plain.take(1024)
+        return bool(np.isinf(self._squares(variables, Evaluation(uniforms), (1024,))).any())
+
+    def _squares(self, variables: Sequence[Variable], source: Evaluation, shape: tuple[int, ...]) -> Array:
+        """The squared influence function: NaN where the row is invalid, and infinite where a weight is."""
+        layout, size = self.layout, int(np.prod(shape))
+        made = simulate(variables, source, shape, layout.censoring, layout.events, counts=lambda: False)
+        flat = {name: values.reshape(size) for name, values in made.items()}
+        columns = {name: flat[name][None, None] for name in layout.columns if name in flat}
+        self.batches += 1
+        streams = Streams(self.seed, 0, self.batches)
+        late = LateColumns(self.process, flat, lambda key: streams.generator(key).random(size), size)
+
+        def influence(copy: int) -> Any:
+            own = [Streams(self.seed, copy, self.batches)]
+            reader = (lambda name: late(name)[None, None]) if bystanders(self.process) else None
+            return np.broadcast_to(self.influence(Rows(layout, columns, (1, 1, size), own, late=reader)), (1, 2, size))
+
+        first = influence(0)
+        second = influence(1) if self.is_continuous else first  # an average over a continuous regime is random too
+        squares = first[0, 0] * second[0, 1]
+        return np.where(np.isinf(squares), np.inf, squares).reshape(shape)
+
+
+def _is_enough(tally: Tally, rows: int) -> bool:
+    error = tally.error / abs(tally.sets.mean()) if tally.error else 0.0
+    if tally.share_beyond(FAR) > 0.3 and error < 0.2:  # plainly too heavy
+        return True
+    return not tally.has_pole and any(error <= share and rows >= least for share, least in ENOUGH)
+
+
+def _judged(tally: Tally) -> Bound:
+    variance = float(tally.sets.mean())
+    if tally.invalid > 1e-5:
+        return Bound(np.nan, note="the true influence function is not a finite number in some rows")
+    if tally.share_beyond(FAR) > 0.15 or tally.has_pole:
+        return Bound(np.nan, note=TOO_HEAVY)
+    if not tally.error <= LARGEST_ERROR * abs(variance):
+        return Bound(np.nan, note=f"it cannot be computed to within {LARGEST_ERROR:.0%}, since rare rows carry it")
+    return Bound(variance, tally.error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import Place, Problem, Problems, StudyError, located
@@ -122,4 +122,5 @@ def true_influence(
 def _bound(
     process: Process, estimand: Estimand, means: tuple[float, ...], share: float, closed: bool, seed: int
 ) -> float:
-    return efficiency_bound(process, lambda rows: true_influence(process, estimand, means, share, rows), closed, seed)
+    influence, regimes = partial(true_influence, process, estimand, means, share), [m.regime for m in estimand.means]
+    return efficiency_bound(process, influence, closed, seed, regimes).variance

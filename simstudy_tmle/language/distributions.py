@@ -5,23 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
 
 from simstudy_tmle.core.arrays import logit
 from simstudy_tmle.core.plugins import Plugin
+from simstudy_tmle.language import counts
 from simstudy_tmle.language.functions import special
 from simstudy_tmle.language.nodes import Node, Number, call, substitute
 from simstudy_tmle.language.parser import parse
 
 Support = Literal["continuous", "finite", "count", "unknown"]
 
+ROUNDING = 1e-12  # by which an argument may miss its range, as 1 - 0.9 - 0.1 does
+LEAST_ABOVE = 1e-14
+
 
 @dataclass(frozen=True)
 class Distribution:
-    """`mean`, `cdf` and `density` are expressions in the arguments and `x`, where there is a closed form."""
+    """`mean`, `cdf` and `density` are expressions in the arguments and `x`, where there is a closed form.
+
+    `constant` is the condition under which a continuous law has one value only. `upper` is the quantile as a function
+    of the probability above it, and `signed` says that values may be negative.
+    """
 
     name: str
     arguments: tuple[str, ...] | None = field(repr=False)
@@ -33,9 +40,21 @@ class Distribution:
     density: str | None = field(default=None, repr=False)
     support: Support = field(default="continuous", repr=False)
     plugin: Plugin | None = None
+    constant: str | None = field(default=None, repr=False)
+    upper: Callable[..., Any] | None = field(default=None, repr=False)
+    signed: bool = field(default=False, repr=False)
 
     def draw(self, uniform: Any, args: list[Any]) -> Any:
         return self.checked(self.quantile(uniform, *args), args)
+
+    def draw_in_tails(self, uniform: Any, above: Any, args: list[Any]) -> Any:
+        """`above` is 1 - `uniform`, with the digits that the latter has lost."""
+        values = self.draw(np.minimum(uniform, 1 - LEAST_ABOVE), args)
+        if self.upper is None or not (above < 1e-7).any():
+            return values
+        far = np.broadcast_to(above < 1e-7, values.shape) & ~np.isnan(values)
+        values[far] = self.upper(*(np.broadcast_to(each, values.shape)[far] for each in (above, *args)))
+        return values
 
     def checked(self, values: Any, args: list[Any]) -> Any:
         valid = self.valid(*args)
@@ -57,58 +76,28 @@ class Distribution:
         if self.support != "finite":
             return None
         if self.name == "binomial":
-            return int(args[0].value) + 1 if isinstance(args[0], Number) and 0 <= args[0].value < 1e6 else None
+            return round(args[0].value) + 1 if isinstance(args[0], Number) and 0 <= args[0].value < 1e6 else None
         return 2 if self.name == "bernoulli" else len(args)
 
     def mass(self, level: Any, args: list[Any]) -> Any:
         """The probability of `level`, for a distribution that has `levels`."""
         if self.name == "categorical":
             return sum(weight * (level == index) for index, weight in enumerate(args)) / sum(args)
-        size, p = (1.0, *args) if self.name == "bernoulli" else args
+        p = np.clip(args[-1], 0.0, 1.0)
+        if self.name == "bernoulli":
+            return np.where(level == 1, p, 1.0 - p)
+        size = np.rint(args[0])
         return special("binom")(size, level) * p**level * (1.0 - p) ** (size - level)
 
 
-def _categorical(uniform: Any, *weights: Any) -> Any:
-    *steps, total = accumulate(weights)
-    return sum((uniform * total >= step for step in steps), 0.0 * uniform)
-
-
-def _count(law: str, uniform: Any, first: Any, ratio: Callable[[int], Any], *args: Any) -> Any:
-    """Invert a count law by adding up its masses; SciPy, many times slower, takes only the far counts."""
-    counts = np.zeros(np.broadcast(uniform, first).shape, np.uint8)
-    mass = total = first
-    for count in range(100):
-        beyond = uniform > total
-        if not beyond.any():
-            break
-        counts += beyond
-        mass = mass * ratio(count)
-        total = total + mass
-    counts = counts.astype(float)
-    far = (counts == 100) | ~(np.asarray(first) > 1e-250)
-    if far.any():
-        import scipy.stats
-
-        uniform, *rest = (np.broadcast_to(value, counts.shape)[far] for value in (uniform, *args))
-        sane = reduce(np.logical_and, (np.abs(value) < 1e15 for value in rest))
-        counts[far] = getattr(scipy.stats, law).ppf(np.where(sane, uniform, np.nan), *rest)
-    return counts
-
-
-def _poisson(uniform: Any, mean: Any) -> Any:
-    return _count("poisson", uniform, np.exp(-mean), lambda k: mean / (k + 1), mean)
-
-
-def _binomial(uniform: Any, size: Any, p: Any) -> Any:
-    odds = np.divide(p, 1.0 - p)
-    counts = _count("binom", uniform, np.power(1.0 - p, size), lambda k: odds * (size - k) / (k + 1), size, p)
-    return np.minimum(counts, size)
-
-
-def _negative_binomial(uniform: Any, mean: Any, size: Any) -> Any:
-    p = np.divide(size, size + mean)
-    p = np.where((mean < 1e12) & (p > 1e-12), p, np.nan)  # further out, SciPy's search for a quantile may not end
-    return _count("nbinom", uniform, np.power(p, size), lambda k: (1.0 - p) * (size + k) / (k + 1), size, p)
+def _student_t(uniform: Any, df: Any) -> Any:
+    """SciPy's inverse fails in the farthest tail, where the law is a power."""
+    values = special("stdtrit")(df, uniform)
+    if np.min(uniform) > 1e-50:
+        return values
+    log_tail = np.log(uniform * df) + special("betaln")(df / 2, 0.5)
+    power = -np.sqrt(df) * np.exp(-log_tail / df)
+    return np.where((uniform <= 1e-50) & (power < -1e6), power, values)
 
 
 def _positive(*args: Any) -> Any:
@@ -116,7 +105,16 @@ def _positive(*args: Any) -> Any:
 
 
 def _probability(p: Any) -> Any:
-    return (p >= 0) & (p <= 1)
+    return (p >= -ROUNDING) & (p <= 1 + ROUNDING)
+
+
+def _is_count(size: Any) -> Any:
+    return (size >= -ROUNDING) & (np.abs(size - np.rint(size)) <= ROUNDING * np.maximum(size, 1))
+
+
+def _are_weights(*weights: Any) -> Any:
+    total = sum(weights)
+    return (reduce(np.minimum, weights) >= -ROUNDING * total) & (total > 0) & np.isfinite(total)
 
 
 ndtri = special("ndtri")
@@ -127,8 +125,11 @@ _ALL = (
         "normal",
         ("mean", "sd"),
         lambda u, mean, sd: mean + sd * ndtri(u),
-        lambda mean, sd: sd >= 0,
+        lambda mean, sd: sd >= -ROUNDING,
         "sd cannot be negative",
+        constant="sd <= 0",
+        upper=lambda q, mean, sd: mean - sd * ndtri(q),
+        signed=True,
         mean="mean",
         cdf="pnorm(x, mean, sd)",
         density=f"exp(-((x - mean) / sd)^2 / 2) / (sd * {ROOT_TWO_PI})",
@@ -137,8 +138,10 @@ _ALL = (
         "lognormal",
         ("meanlog", "sdlog"),
         lambda u, meanlog, sdlog: np.exp(meanlog + sdlog * ndtri(u)),
-        lambda meanlog, sdlog: sdlog >= 0,
+        lambda meanlog, sdlog: sdlog >= -ROUNDING,
         "sdlog cannot be negative",
+        constant="sdlog <= 0",
+        upper=lambda q, meanlog, sdlog: np.exp(meanlog - sdlog * ndtri(q)),
         mean="exp(meanlog + sdlog^2 / 2)",
         cdf="pnorm(log(max(x, 0)), meanlog, sdlog)",
         density=f"ifelse(x > 0, exp(-((log(x) - meanlog) / sdlog)^2 / 2) / (x * sdlog * {ROOT_TWO_PI}), 0)",
@@ -146,9 +149,11 @@ _ALL = (
     Distribution(
         "student_t",
         ("df",),
-        lambda u, df: special("stdtrit")(df, u),
+        _student_t,
         _positive,
         "df must be positive",
+        upper=lambda q, df: -_student_t(q, df),
+        signed=True,
         mean="ifelse(df > 1, 0, 0 / 0)",
         cdf="stdtr(df, x)",
         density="exp(-betaln(df / 2, 0.5)) / sqrt(df) * (1 + x^2 / df)^(-(df + 1) / 2)",
@@ -157,8 +162,11 @@ _ALL = (
         "logistic",
         ("location", "scale"),
         lambda u, location, scale: location + scale * logit(u),
-        lambda location, scale: scale >= 0,
+        lambda location, scale: scale >= -ROUNDING,
         "scale cannot be negative",
+        constant="scale <= 0",
+        upper=lambda q, location, scale: location - scale * logit(q),
+        signed=True,
         mean="location",
         cdf="expit((x - location) / scale)",
         density="expit((x - location) / scale) * expit((location - x) / scale) / scale",
@@ -169,6 +177,9 @@ _ALL = (
         lambda u, low, high: low + (high - low) * u,
         lambda low, high: low <= high,
         "low cannot be above high",
+        constant="low == high",
+        upper=lambda q, low, high: high - (high - low) * q,
+        signed=True,
         mean="(low + high) / 2",
         cdf="clip((x - low) / (high - low), 0, 1)",
         density="(x >= low and x <= high) / (high - low)",
@@ -179,6 +190,7 @@ _ALL = (
         lambda u, a, b: special("betaincinv")(a, b, u),
         _positive,
         "a and b must be positive",
+        upper=lambda q, a, b: 1 - special("betaincinv")(b, a, q),
         mean="a / (a + b)",
         cdf="betainc(a, b, clip(x, 0, 1))",
         density="ifelse(x > 0 and x < 1, exp((a - 1) * log(x) + (b - 1) * log(1 - x) - betaln(a, b)), 0)",
@@ -189,6 +201,7 @@ _ALL = (
         lambda u, shape, scale: scale * special("gammaincinv")(shape, u),
         _positive,
         "shape and scale must be positive",
+        upper=lambda q, shape, scale: scale * special("gammainccinv")(shape, q),
         mean="shape * scale",
         cdf="gammainc(shape, max(x, 0) / scale)",
         density="ifelse(x > 0, exp(shape * log(x / scale) - x / scale - gammaln(shape)) / x, 0)",
@@ -199,6 +212,7 @@ _ALL = (
         lambda u, rate: -np.log1p(-u) / rate,
         _positive,
         "rate must be positive",
+        upper=lambda q, rate: -np.log(q) / rate,
         mean="1 / rate",
         cdf="1 - exp(-rate * max(x, 0))",
         density="ifelse(x >= 0, rate * exp(-rate * x), 0)",
@@ -209,6 +223,7 @@ _ALL = (
         lambda u, shape, scale: scale * (-np.log1p(-u)) ** np.divide(1.0, shape),
         _positive,
         "shape and scale must be positive",
+        upper=lambda q, shape, scale: scale * (-np.log(q)) ** np.divide(1.0, shape),
         mean="scale * exp(gammaln(1 + 1 / shape))",
         cdf="1 - exp(-(max(x, 0) / scale)^shape)",
         density="ifelse(x > 0, shape / x * (x / scale)^shape * exp(-(x / scale)^shape), 0)",
@@ -225,20 +240,26 @@ _ALL = (
     Distribution(
         "binomial",
         ("size", "p"),
-        _binomial,
-        lambda size, p: _probability(p) & (size >= 0) & (np.floor(size) == size),
+        counts.binomial,
+        lambda size, p: _probability(p) & _is_count(size),
         "size must be a whole number and p between 0 and 1",
         mean="size * p",
         support="finite",
     ),
     Distribution(
-        "poisson", ("mean",), _poisson, lambda mean: mean >= 0, "mean cannot be negative", mean="mean", support="count"
+        "poisson",
+        ("mean",),
+        counts.poisson,
+        lambda mean: mean >= -ROUNDING,
+        "mean cannot be negative",
+        mean="mean",
+        support="count",
     ),
     Distribution(
         "negative_binomial",
         ("mean", "size"),
-        _negative_binomial,
-        lambda mean, size: (mean >= 0) & (size > 0),
+        counts.negative_binomial,
+        lambda mean, size: (mean >= -ROUNDING) & (size > 0),
         "mean cannot be negative and size must be positive",
         mean="mean",
         support="count",
@@ -246,8 +267,8 @@ _ALL = (
     Distribution(
         "categorical",
         None,
-        _categorical,
-        lambda *weights: (reduce(np.minimum, weights) >= 0) & (sum(weights) > 0) & np.isfinite(sum(weights)),
+        counts.categorical,
+        _are_weights,
         "the weights cannot be negative or all 0",
         support="finite",
     ),

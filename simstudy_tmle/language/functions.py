@@ -30,12 +30,15 @@ def special(name: str) -> Callable[..., Any]:
 
 @dataclass(frozen=True)
 class Function:
-    """`arguments` is None where any number is taken; the last `len(defaults)` are optional."""
+    """`arguments` is None where any number is taken; the last `len(defaults)` are optional.
+
+    A function is `smooth` unless it has steps or kinks.
+    """
 
     apply: Callable[..., Any]
     arguments: tuple[str, ...] | None = ("x",)
     defaults: tuple[float, ...] = ()
-    jumps: bool = False
+    smooth: bool = True
 
 
 def _invalid_where(invalid: Any, values: Any) -> Any:
@@ -43,7 +46,7 @@ def _invalid_where(invalid: Any, values: Any) -> Any:
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Function:
-    return Function(lambda a, b: _invalid_where(np.isnan(a) | np.isnan(b), compare(a, b) * 1.0), None, jumps=True)
+    return Function(lambda a, b: _invalid_where(np.isnan(a) | np.isnan(b), compare(a, b) * 1.0), None, smooth=False)
 
 
 def _truth(x: Any) -> Any:
@@ -77,8 +80,8 @@ def _qnorm(p: Any, mean: Any, sd: Any) -> Any:
     return _invalid_where(sd < 0, mean + sd * special("ndtri")(p))
 
 
-def _folding(combine: Callable[[Any, Any], Any], jumps: bool = False) -> Function:
-    return Function(lambda *values: reduce(combine, values), None, jumps=jumps)
+def _folding(combine: Callable[[Any, Any], Any], smooth: bool = True) -> Function:
+    return Function(lambda *values: reduce(combine, values), None, smooth=smooth)
 
 
 COMPARISONS = {
@@ -95,11 +98,11 @@ OPERATORS = {
     "*": _folding(operator.mul),
     "neg": Function(operator.neg),
     "/": Function(np.divide, None),
-    "%": Function(np.mod, None, jumps=True),
+    "%": Function(np.mod, None, smooth=False),
     "^": Function(_power, None),
-    "not": Function(lambda x: 1.0 - _truth(x), jumps=True),
-    "and": _folding(lambda a, b: _ifelse(a, _truth(b), 0.0), jumps=True),
-    "or": _folding(lambda a, b: _ifelse(a, 1.0, _truth(b)), jumps=True),
+    "not": Function(lambda x: 1.0 - _truth(x), smooth=False),
+    "and": _folding(lambda a, b: _ifelse(a, _truth(b), 0.0), smooth=False),
+    "or": _folding(lambda a, b: _ifelse(a, 1.0, _truth(b)), smooth=False),
     **{symbol: _comparison(compare) for symbol, compare in COMPARISONS.items()},
 }
 
@@ -109,18 +112,18 @@ FUNCTIONS = {
     "exp": Function(np.exp),
     "log": Function(np.log),
     "sqrt": Function(np.sqrt),
-    "abs": Function(np.abs),
+    "abs": Function(np.abs, smooth=False),
     "sin": Function(np.sin),
     "cos": Function(np.cos),
     "tan": Function(np.tan),
     "tanh": Function(np.tanh),
-    "floor": Function(np.floor, jumps=True),
-    "ceil": Function(np.ceil, jumps=True),
-    "round": Function(_round, ("x", "digits"), (0.0,), jumps=True),
-    "min": _folding(np.minimum),
-    "max": _folding(np.maximum),
-    "clip": Function(_clip, ("x", "low", "high")),
-    "ifelse": Function(_ifelse, ("test", "yes", "no"), jumps=True),
+    "floor": Function(np.floor, smooth=False),
+    "ceil": Function(np.ceil, smooth=False),
+    "round": Function(_round, ("x", "digits"), (0.0,), smooth=False),
+    "min": _folding(np.minimum, smooth=False),
+    "max": _folding(np.maximum, smooth=False),
+    "clip": Function(_clip, ("x", "low", "high"), smooth=False),
+    "ifelse": Function(_ifelse, ("test", "yes", "no"), smooth=False),
     "pnorm": Function(_pnorm, ("q", "mean", "sd"), (0.0, 1.0)),
     "qnorm": Function(_qnorm, ("p", "mean", "sd"), (0.0, 1.0)),
 }

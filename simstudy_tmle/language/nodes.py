@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from simstudy_tmle.language.distributions import Distribution
+from simstudy_tmle.core.plugins import Plugin
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,11 +58,45 @@ class Call:
     keywords: tuple[str, ...] = ()
 
 
+class Law(Protocol):
+    """What a tree needs of a distribution. `distributions.py`, whose closed forms are trees, provides it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def support(self) -> str: ...
+
+    @property
+    def signed(self) -> bool: ...
+
+    @property
+    def rule(self) -> str: ...
+
+    @property
+    def plugin(self) -> Plugin | None: ...
+
+    @property
+    def valid(self) -> Callable[..., Any]: ...
+
+    def draw(self, uniform: Any, args: list[Any]) -> Any: ...
+
+    def draw_in_tails(self, uniform: Any, above: Any, args: list[Any]) -> Any: ...
+
+    def checked(self, values: Any, args: list[Any]) -> Any: ...
+
+    def closed_form(self, which: str, args: tuple[Node, ...], x: Node | None = None) -> Node | None: ...
+
+    def levels(self, args: tuple[Node, ...]) -> int | None: ...
+
+    def mass(self, level: Any, args: list[Any]) -> Any: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Draw:
     """One independent draw. `key` names its stream of uniforms."""
 
-    distribution: Distribution
+    distribution: Law
     args: tuple[Node, ...]
     key: str
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count, product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -234,5 +234,6 @@ def fold(function: str, args: list[Node]) -> Node:
         return args[0]
     node = call(function, *args)
     if all(isinstance(arg, Number) for arg in args) and math.isfinite(value := float(evaluate(node, {}))):
-        return Number(value)
+        cancels = function == "+" and abs(value) < 1e-15 * max(abs(cast(Number, arg).value) for arg in args)
+        return Number(0.0 if cancels else value)  # 1 - 0.9 - 0.1 is 0
     return node

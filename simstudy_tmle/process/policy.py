@@ -11,14 +11,14 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array, masked, total, weighted
 from simstudy_tmle.core.errors import InputError, located
 from simstudy_tmle.language.evaluate import Variable, evaluate, from_uniforms
+from simstudy_tmle.language.functions import special
 from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
 from simstudy_tmle.model.layout import CONTINUOUS, Layout, Regime, Step
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.expectation import Conditional, Expectation
-from simstudy_tmle.process.integration.points import gauss_nodes
 from simstudy_tmle.process.rows import Rows
 
-QUADRATURE_ORDER = 16
+NODES, NODE_SPACING = 16, 0.8
 
 Function = Callable[[Rows], Array]
 Branch = tuple[Rows, Any]
@@ -29,6 +29,18 @@ def check_treatment(regime: Regime, step: Step, values: Array) -> None:
     if wrong.size:
         takes = f"the values 0 to {step.levels - 1}" if step.levels else "finite values"
         raise InputError(f"the regime '{regime.name}' gives {wrong.flat[0]:g}, but '{step.treatment}' takes {takes}")
+
+
+def _nodes(shifts: Array) -> list[tuple[Array, Array]]:
+    """Uniforms and weights for an average over a continuous draw: the trapezoid rule in its normal score.
+
+    Each row shifts the nodes by its own uniform. So the average is unbiased for any function, steps and trees too, and
+    its error is independent between rows, where the standard error counts it. For a smooth one it is all but exact.
+    """
+    scores = [(number - NODES / 2 + shifts) * NODE_SPACING for number in range(NODES)]
+    masses = [np.exp(-(score**2) / 2) for score in scores]
+    whole = total(masses)
+    return [(special("ndtr")(score), mass / whole) for score, mass in zip(scores, masses, strict=True)]
 
 
 class Policy:
@@ -89,12 +101,14 @@ class Policy:
                 (rows.setting({step.treatment: np.float64(level)}), masked(law(rows), rows.at_risk(index)))
                 for level, law in enumerate(self.laws[index])
             ]
-        nodes = zip(*gauss_nodes(QUADRATURE_ORDER), strict=True)
-        return [(self._at_node(rows, step.treatment, rule, node), weight) for node, weight in nodes]
+        nodes = rows.cached(("nodes", index), (), lambda: _nodes(rows.uniforms(f"nodes {index}")), lasting=True)
+        return [(self._at_node(rows, index, number, node), weight) for number, (node, weight) in enumerate(nodes)]
 
-    def _at_node(self, rows: Rows, treatment: str, rule: Node, node: Array) -> Rows:
+    def _at_node(self, rows: Rows, index: int, number: int, node: Array) -> Rows:
+        rule, token = self.regime.rules[index], (self.regime, index, number)
+        assert rule
         value = evaluate(rule, rows, from_uniforms(lambda _: node))
-        return rows.setting({treatment: value}, (self.regime, float(node)))
+        return rows.setting({str(self.layout.steps[index].treatment): value}, token)
 
     def average(self, function: Function, rows: Rows, index: int) -> Array:
         branches = self.branches(rows, index)

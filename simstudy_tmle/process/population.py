@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,15 +13,14 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import Variable, simulate
 from simstudy_tmle.language.nodes import Number
 from simstudy_tmle.model.layout import Process, Regime
+from simstudy_tmle.process.bystanders import LateColumns, bystanders, without_bystanders
 from simstudy_tmle.process.integration.points import (
     Evaluation,
     Points,
     SobolSets,
-    crossed,
     dimensions,
     is_enumerable,
     product_points,
-    product_size,
 )
 from simstudy_tmle.process.intervention import intervened
 from simstudy_tmle.process.rows import Rows
@@ -30,7 +29,6 @@ from simstudy_tmle.process.streams import Streams
 SOBOL_SETS = 16
 RECORD_SETS = 250
 MOST_ENUMERATED = 2**16
-MOST_SUMMED = 16
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,17 @@ class Piece:
 
 class Population:
     def __init__(
-        self, process: Process, points: Points, sets: int, regimes: Iterable[Regime | None], seed: int
+        self,
+        process: Process,
+        points: Points,
+        sets: int,
+        regimes: Iterable[Regime | None],
+        seed: int,
+        late_uniform: Callable[[str], Array] | None = None,
     ) -> None:
+        """With `late_uniform`, which gives the uniforms of a draw, bystanders are made only when they are read."""
+        self.late_uniform = late_uniform
+        self.late: LateColumns | None = None
         self.layout, self.sets, self.seed = process.layout, sets, seed
         self.size = max((len(values) for values in points.values.values()), default=sets)
         self.shared: dict[str, Array] = {}
@@ -74,11 +81,16 @@ class Population:
         """Columns from before the first treatment are the same under every regime, so fits predict them once."""
         layout, source = self.layout, Evaluation(points)
         variables = _trajectory(process, regime) if regime else process.variables
+        if self.late_uniform:
+            variables = _drawn(process, regime)
         columns = simulate(
             variables, source, (self.size,), layout.censoring, layout.events, counts=lambda: source.weights() > 0
         )
+        if self.late_uniform and bystanders(process) and not self.late:
+            self.late = LateColumns(process, columns, self.late_uniform, self.size)
         columns = {name: columns[name] for name in layout.columns if name in columns and name not in layout.recipes}
-        self.shared = {name: columns.pop(name) for name in (layout.steps[0].history if regime else list(columns))}
+        baseline = layout.steps[0].history if regime else list(columns)
+        self.shared |= {name: columns.pop(name) for name in baseline if name in columns}
         fixed = {
             v.name: np.float64(v.tree.value) for v in variables if v.name in columns and isinstance(v.tree, Number)
         }
@@ -106,6 +118,8 @@ class Population:
         }
         shared = {name: cut(values) for name, values in self.shared.items()}
         rows = Rows(self.layout, shared, (1, 1, span.stop - span.start), [Streams(self.seed, 0, 0, span.start)])
+        if late := self.late:
+            rows.late = lambda name: cut(late(name))
         return Piece(rows, worlds, sets)
 
 
@@ -116,37 +130,36 @@ def _trajectory(process: Process, regime: Regime) -> list[Variable]:
     return variables[: 1 + max(index for index, variable in enumerate(variables) if variable.name in wanted)]
 
 
+def _drawn(process: Process, regime: Regime | None) -> list[Variable]:
+    """What a population makes at once."""
+    return without_bystanders(process, _trajectory(process, regime) if regime else process.variables)
+
+
 def quadrature(process: Process, regimes: Sequence[Regime], size: int, seed: int) -> Population:
     """Every point of a small discrete law; else scrambled Sobol sets of at least `size` points in all."""
-    keys = dimensions(v for regime in regimes for v in _trajectory(process, regime))
-    if is_enumerable(keys, max(size, MOST_ENUMERATED)):
-        return Population(process, product_points(keys), 1, regimes, seed)
-    return Population(process, _sobol(keys, size, seed), SOBOL_SETS, regimes, seed)
+    every = dimensions(variable for regime in regimes for variable in _trajectory(process, regime))
+    if is_enumerable(every, max(size, MOST_ENUMERATED)):
+        return Population(process, product_points(every), 1, regimes, seed)
+    keys = dimensions(variable for regime in regimes for variable in _drawn(process, regime))
+    streams, per_set = Streams(seed, 0, 0), 2 ** math.ceil(math.log2(size / SOBOL_SETS))
+    places = {key: place for place, key in enumerate(keys | every)}
 
+    def late(key: str) -> Array:
+        return (
+            SobolSets([key], SOBOL_SETS, streams.generator(f"population {key}"), places[key]).uniforms(per_set).ravel()
+        )
 
-def _sobol(keys: Iterable[str], size: int, seed: int) -> Points:
-    sobol = SobolSets(keys, SOBOL_SETS, Streams(seed, 0, 0).generator("population"))
-    return sobol.take(2 ** math.ceil(math.log2(size / SOBOL_SETS)))
-
-
-def weighted_records(process: Process, size: int, seed: int) -> Population:
-    """Whole records for the efficiency bound. Rare treatments carry it, so a few treatments are summed, not drawn."""
-    keys = dimensions(process.variables)
-    if is_enumerable(keys, MOST_ENUMERATED):
-        return Population(process, product_points(keys), 1, [None], seed)
-    mechanisms = {name for step in process.layout.steps for name in (step.treatment, step.censoring)}
-    summed = dimensions(variable for variable in process.variables if variable.name in mechanisms)
-    if not is_enumerable(summed, MOST_SUMMED) or len(summed) == len(keys):
-        summed = {}
-    drawn = _sobol([key for key in keys if key not in summed], size // product_size(summed, 1) * 2, seed)
-    return Population(process, crossed(drawn, product_points(summed)), SOBOL_SETS, [None], seed)
+    points = SobolSets(keys or ["none"], SOBOL_SETS, streams.generator("population")).take(per_set)
+    return Population(process, points, SOBOL_SETS, regimes, seed, late)
 
 
 def records(process: Process, size: int, seed: int) -> Population:
     """At least `size` whole simulated records."""
     sets, streams = min(RECORD_SETS, size), Streams(seed, 0, 0)
     per_set = math.ceil(size / sets)
-    uniforms = {
-        key: streams.generator(f"population {key}").random(sets * per_set) for key in dimensions(process.variables)
-    }
-    return Population(process, Points(uniforms, {}, 1 / per_set), sets, [None], seed)
+
+    def uniform(key: str) -> Array:
+        return streams.generator(f"population {key}").random(sets * per_set)
+
+    uniforms = {key: uniform(key) for key in dimensions(_drawn(process, None))}
+    return Population(process, Points(uniforms, {}, 1 / per_set), sets, [None], seed, uniform)

@@ -12,10 +12,11 @@ from simstudy_tmle.language.evaluate import evaluate, simulate
 from simstudy_tmle.language.nodes import Draw, Name, Number
 from simstudy_tmle.model.layout import Process
 from simstudy_tmle.process.integration import algebra
-from simstudy_tmle.process.integration.points import Evaluation, SobolSets, dimensions
+from simstudy_tmle.process.integration.points import Evaluation, dimensions
+from simstudy_tmle.process.integration.wide import WideSets
 from simstudy_tmle.process.streams import Streams
 
-SETS, POINTS = 16, 2**16
+SETS, POINTS, BATCH = 16, 2**16, 1024
 
 
 class ClosedLaw:
@@ -25,7 +26,7 @@ class ClosedLaw:
         self.draw = draw
 
     def quantile(self, q: float) -> float:
-        return float(self.draw.distribution.quantile(q, *(evaluate(arg, {}) for arg in self.draw.args)))
+        return float(self.draw.distribution.draw(q, [evaluate(arg, {}) for arg in self.draw.args]))
 
     def quantiles(self, q: float) -> Array:
         return np.array([self.quantile(q)])
@@ -44,26 +45,35 @@ class ClosedLaw:
 
 
 class SampledLaw:
-    """Any other variable, from its sorted values on Sobol sets."""
+    """Any other variable, from its values and their weights on Sobol sets, both with the axes (set, point)."""
 
-    def __init__(self, name: str, values: Array) -> None:
-        self.name, self.values = name, np.sort(values, axis=-1)
+    def __init__(self, name: str, values: Array, weights: Array) -> None:
+        order = np.argsort(values, axis=-1)
+        self.name, self.values = name, np.take_along_axis(values, order, axis=-1)
+        self.weights = np.take_along_axis(weights, order, axis=-1) / weights.sum(axis=-1, keepdims=True)
+        self.below = np.cumsum(self.weights, axis=-1)
 
     def quantile(self, q: float) -> float:
         return float(self.quantiles(q).mean())
 
     def quantiles(self, q: float) -> Array:
-        return np.array([np.interp(q * POINTS - 0.5, np.arange(POINTS), values) for values in self.values])
+        middles = self.below - self.weights / 2
+        return np.array([np.interp(q, *pair) for pair in zip(middles, self.values, strict=True)])
 
     def density(self, q: float) -> float:
         width = 0.05 * min(q, 1 - q)
-        near = self.values[0, int((q - width) * POINTS) : int((q + width) * POINTS) + 3]
+        first, last = np.searchsorted(self.below[0], [q - width, q + width])
+        near = self.values[0, max(first - 1, 0) : last + 2]
         if (np.diff(near) == 0).mean() > 0.05:
             raise InputError(f"'{self.name}' is discrete at its {q:g} quantile, so that has no influence function")
         return 2 * width / (self.quantile(q + width) - self.quantile(q - width))
 
     def cdf(self, x: Array) -> Array:
-        return np.stack([np.searchsorted(values, x, side="right") / POINTS for values in self.values], axis=-1)
+        shares = [
+            np.append(0.0, below)[np.searchsorted(values, x, side="right")]
+            for values, below in zip(self.values, self.below, strict=True)
+        ]
+        return np.stack(shares, axis=-1)
 
 
 @lru_cache(maxsize=8)
@@ -71,10 +81,20 @@ def quantile_law(process: Process, name: str, seed: int) -> ClosedLaw | SampledL
     index = [variable.name for variable in process.variables].index(name)
     variables = algebra.needed(list(process.variables[: index + 1]))
     tree = variables[-1].tree
-    if isinstance(tree, Draw) and tree.distribution.cdf and all(isinstance(arg, Number) for arg in tree.args):
+    if (
+        isinstance(tree, Draw)
+        and tree.distribution.closed_form("cdf", tree.args)
+        and all(isinstance(arg, Number) for arg in tree.args)
+    ):
         law = ClosedLaw(tree)
         if law.quantile(0.25) < law.quantile(0.75):
             return law
-    sobol = SobolSets(dimensions(variables), SETS, Streams(seed, 0, 0).generator("truth"))
-    parts = [simulate(variables, Evaluation(points), (SETS * 1024,))[name] for points in sobol.batches(POINTS, 1024)]
-    return SampledLaw(name, np.concatenate([part.reshape(SETS, -1) for part in parts], axis=1))
+    sobol = WideSets(dimensions(variables), SETS, Streams(seed, 0, 0).generator("truth"))
+    values, weights = [], []
+    for _ in range(POINTS // BATCH):
+        at = sobol.take(BATCH)
+        common = at.weights > 1  # an invalid value is an error, except far out in a tail
+        drawn = simulate(variables, Evaluation(at.points), common.shape, counts=common.copy)[name]
+        values.append(np.where(np.isfinite(drawn), drawn, 0.0))
+        weights.append(np.where(np.isfinite(drawn), at.weights, 0.0))
+    return SampledLaw(name, np.concatenate(values, axis=1), np.concatenate(weights, axis=1))

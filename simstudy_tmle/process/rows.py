@@ -24,6 +24,8 @@ class Rows:
     A fit has one member for each fold. With `fold` set, each row is predicted by the member that did not see it;
     without, by all of them. `tokens` says what each set column was set to, so that views share all that does not
     depend on their differences. `lasting` holds results that do not depend on a fit, and `scratch` the others.
+    `late` makes the columns of a population that are left out until they are read. In resamples, `origin` holds the
+    number of each row in its data set, and the size of that.
     """
 
     layout: Layout
@@ -34,11 +36,13 @@ class Rows:
     tokens: Mapping[str, Hashable] = field(default_factory=dict)
     lasting: Memo = field(default_factory=Memo)
     scratch: Memo = field(default_factory=Memo)
+    late: Callable[[str], Array] | None = None
+    origin: tuple[Array, int] | None = None
 
     def __getitem__(self, name: str) -> Any:
         recipe = self.layout.recipes.get(name)
         if recipe is None or (name in self.columns and self.layout.inputs[name].isdisjoint(self.tokens)):
-            return self.columns[name]
+            return self.late(name) if self.late and name not in self.columns else self.columns[name]
         return self.cached(("derived", name), [name], lambda: evaluate(recipe, self), lasting=True)
 
     def setting(self, values: Mapping[str, Any], token: Hashable = None) -> Rows:
@@ -63,6 +67,13 @@ class Rows:
         store = self.lasting if lasting else self.scratch
         return store((key, frozenset(tokens.items()), None if lasting else id(self.fold)), compute)
 
+    def uniforms(self, purpose: str) -> Array:
+        """A uniform for each row, which it keeps in any block, piece or resample."""
+        if self.origin:
+            chosen, size = self.origin
+            return self.streams[0].generator(purpose, 1).random(size)[chosen][:, None]
+        return np.stack([stream.generator(purpose, 1).random(self.shape[2]) for stream in self.streams])[:, None]
+
     def at_risk(self, step: int) -> Array | None:
         """The rows with no censoring and no event before a step. None means all."""
         layout = self.layout
@@ -83,4 +94,5 @@ class Rows:
     def take(self, replicate: int, rows: Array) -> Rows:
         """A batch of resamples of one data set: `rows` has the axes (resample, row)."""
         columns = {name: values[replicate, 0][rows][:, None] for name, values in self.columns.items()}
-        return Rows(self.layout, columns, (len(rows), 1, rows.shape[1]), [self.streams[replicate]] * len(rows))
+        streams = [self.streams[replicate]] * len(rows)
+        return Rows(self.layout, columns, (len(rows), 1, rows.shape[1]), streams, origin=(rows, self.shape[2]))

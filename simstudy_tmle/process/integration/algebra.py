@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
-from simstudy_tmle.language.evaluate import Variable
-from simstudy_tmle.language.functions import EVERY_FUNCTION
+from simstudy_tmle.language.evaluate import Variable, evaluate
 from simstudy_tmle.language.nodes import (
     Call,
     Draw,
@@ -59,10 +58,20 @@ def degree(node: Node, key: str, degrees: Mapping[str, int]) -> int:
     return CURVED if any(parts) else CONSTANT
 
 
-def average_out(variables: list[Variable]) -> list[Variable]:
-    """Replace by its mean each draw in which the last variable is affine. Its expectation stays the same."""
-    variables = [_with_tree(variable, rewrite(variable.tree, _threshold)) for variable in _inline(needed(variables))]
-    order = dict.fromkeys((variable.name, draw.key) for variable in variables[::-1] for draw in draws(variable.tree))
+def as_bernoulli(variable: Variable) -> Variable:
+    """The same law, with each inequality in a continuous draw written as a Bernoulli draw."""
+    return _with_tree(variable, rewrite(variable.tree, _threshold))
+
+
+def average_out(variables: list[Variable], keep_signed: bool = False) -> list[Variable]:
+    """Replace by its mean each draw in which the last variable is affine. Its expectation, if any, stays the same."""
+    variables = [as_bernoulli(variable) for variable in _inline(needed(variables))]
+    order = dict.fromkeys(
+        (variable.name, draw.key)
+        for variable in variables[::-1]
+        for draw in draws(variable.tree)
+        if not (keep_signed and draw.distribution.signed)
+    )
     for name, key in order:
         index = next((i for i, variable in enumerate(variables) if variable.name == name), None)
         if index is not None and _is_affine(variables[index:], key):
@@ -134,8 +143,13 @@ def _threshold(node: Node) -> Node:
     draw, offset, slope = found
     below = draw.distribution.closed_form("cdf", draw.args, call("/", call("neg", offset), slope))
     assert below
-    level = call(">=" if "=" in node.function else ">", offset, Number(0.0))
+    comparison = ">=" if "=" in node.function else ">"
+    level = call(comparison, offset, Number(0.0))
     chance = substitute(parse(_ABOVE_ZERO), {"slope": slope, "below": below, "level": level})
+    is_constant = draw.distribution.closed_form("constant", draw.args)
+    if is_constant and (names(is_constant) or draws(is_constant) or evaluate(is_constant, {})):
+        at_mean = replace_draw(node, draw.key, _mean)
+        chance = call("ifelse", is_constant, at_mean, chance)
     return Draw(DISTRIBUTIONS["bernoulli"], (chance,), draw.key)
 
 
@@ -151,21 +165,3 @@ def density(node: Node, at: Node) -> Node | None:
     draw, offset, slope = found
     standard = draw.distribution.closed_form("density", draw.args, call("/", call("+", at, call("neg", offset)), slope))
     return call("/", standard, call("abs", slope)) if standard else None
-
-
-def has_jumps(variables: list[Variable], keys: Collection[str]) -> bool:
-    """Whether a step function is applied to anything that moves with the draws `keys`."""
-    moving: set[str] = set()
-
-    def moves(node: Node) -> bool:
-        return bool(names(node) & moving) or any(draw.key in keys for draw in draws(node))
-
-    for variable in variables:
-        for part in walk(variable.tree):
-            if not isinstance(part, Call) or not EVERY_FUNCTION[part.function].jumps:
-                continue
-            if any(map(moves, part.args[:1] if part.function == "ifelse" else part.args)):
-                return True
-        if moves(variable.tree):
-            moving.add(variable.name)
-    return False

@@ -10,8 +10,8 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import Array, weighted
 from simstudy_tmle.language.evaluate import Variable, evaluate
-from simstudy_tmle.language.nodes import Node, draws
-from simstudy_tmle.process.integration import algebra, sobol
+from simstudy_tmle.language.nodes import Node
+from simstudy_tmle.process.integration import algebra, shapes, sobol
 from simstudy_tmle.process.integration.points import (
     Evaluation,
     Points,
@@ -20,6 +20,8 @@ from simstudy_tmle.process.integration.points import (
     product_points,
     product_size,
 )
+from simstudy_tmle.process.integration.tally import error_of_sets
+from simstudy_tmle.process.integration.wide import WideSets, widened
 from simstudy_tmle.process.rows import Rows
 
 GAUSS_ORDERS = (8, 11, 16, 23, 32, 45, 64, 91)
@@ -29,11 +31,19 @@ VALUES_AT_ONCE = 2**15
 class Expectation:
     """E[target | the columns that `variables` does not define]."""
 
-    def __init__(self, variables: Sequence[Variable], target: Node) -> None:
-        self.variables = algebra.average_out([*variables, Variable("", target)])
+    def __init__(self, variables: Sequence[Variable], target: Node, keep_signed: bool = False) -> None:
+        self._written = algebra.needed([*variables, Variable("", target)])
+        self.variables = algebra.average_out(self._written, keep_signed)
         self.dimensions = dimensions(self.variables)
         defined = {variable.name for variable in self.variables}
         self.given = sorted({name for variable in self.variables for name in variable.parents} - defined)
+
+    def with_signed_draws(self) -> Expectation | None:
+        """The same with no draw of either sign averaged out, where that could hide that there is no mean."""
+        if not shapes.may_lack_moments(self._written):
+            return None
+        whole = Expectation(self._written[:-1], self._written[-1].tree, keep_signed=True)
+        return whole if len(whole.dimensions) > len(self.dimensions) else None
 
     def at(self, points: Points, given: Mapping[str, Any]) -> Array:
         """The weighted integrand, with the points along the last axis."""
@@ -43,18 +53,13 @@ class Expectation:
         with np.errstate(all="ignore"):
             return weighted(np.asarray(source.weights()), columns[""])
 
-    def exact_points(self, most: int, given: Mapping[str, Any], tolerance: float, lowest: int = 0) -> Points | None:
-        """At most `most` points that sum exactly, or Gauss nodes whose order no longer matters on `given`."""
-        if is_enumerable(self.dimensions, most):
-            return product_points(self.dimensions)
-        loose = [draw for variable in self.variables for draw in draws(variable.tree) if not self.dimensions[draw.key]]
-        if any(draw.distribution.support != "continuous" for draw in loose):
-            return None
-        orders = [order for order in GAUSS_ORDERS if order >= lowest]
-        if product_size(self.dimensions, orders[0]) > most or algebra.has_jumps(self.variables, {d.key for d in loose}):
+    def gauss_points(self, most: int, given: Mapping[str, Any], tolerance: float) -> Points | None:
+        """For a smooth integrand, at most `most` Gauss nodes whose order no longer matters on `given`."""
+        loose = [key for key, levels in self.dimensions.items() if not levels]
+        if product_size(self.dimensions, GAUSS_ORDERS[0]) > most or not shapes.is_smooth(self.variables, loose):
             return None
         previous: tuple[Points, Array] | None = None
-        for order in orders:
+        for order in GAUSS_ORDERS:
             points = product_points(self.dimensions, order)
             integrand = self.at(points, given)
             value = integrand.sum(axis=-1)
@@ -81,14 +86,38 @@ class Conditional:
 
     MOST_EXACT = 1024
 
-    def __init__(self, expectation: Expectation, step: int, pilot: Rows | None, sobol_points: int = 64) -> None:
-        self.expectation, self.step, self.sobol_points = expectation, step, sobol_points
-        if pilot is None or is_enumerable(expectation.dimensions, self.MOST_EXACT):
-            enumerable = is_enumerable(expectation.dimensions, self.MOST_EXACT)
-            self.points = product_points(expectation.dimensions) if enumerable else None
-        else:
-            given = {name: values[:64] for name, values in self._flat(pilot)[0].items()}
-            self.points = expectation.exact_points(self.MOST_EXACT // 2, given, 1e-4)
+    def __init__(
+        self, expectation: Expectation, step: int, pilot: Rows | None, sobol_points: int | None = None
+    ) -> None:
+        """By default a long future gets fewer points, since their cost grows with it and their gain falls."""
+        self.expectation, self.step = expectation, step
+        self.sobol_points = sobol_points or (64, 32, 16, 8)[min(len(expectation.dimensions) // 6, 3)]
+        self.points: Points | None = None
+        self.is_wide = False
+        if is_enumerable(expectation.dimensions, self.MOST_EXACT):
+            self.points = product_points(expectation.dimensions)
+        elif pilot is not None:
+            with np.errstate(all="ignore"):
+                self._choose_points({name: values[:64] for name, values in self._flat(pilot)[0].items()})
+
+    def _choose_points(self, given: Mapping[str, Array]) -> None:
+        """Try many points, wide ones too, on a few rows. Gauss nodes must agree with them."""
+        expectation, few = self.expectation, {name: values[:8] for name, values in given.items()}
+        count = 512 if len(expectation.dimensions) <= 4 else 32
+        at = WideSets(expectation.dimensions, 8, np.random.default_rng(0)).take(count)
+        values = expectation.at(at.points, {name: column[..., None] for name, column in few.items()})
+        values = np.broadcast_to(values, np.broadcast_shapes(values.shape, (1, *at.weights.shape)))
+        if not values.size:
+            return
+        sets = _weighted_mean(values, at.weights)
+        sizes = np.nan_to_num(at.weights * np.abs(values - sets.mean(axis=-1)[:, None, None]), posinf=0.0)
+        far = sizes.sum(where=at.depth > 7 + np.log(len(expectation.dimensions)))  # one plain point in a thousand
+        self.is_wide = bool(far > 0.05 * sizes.sum())
+        gauss = None if self.is_wide else expectation.gauss_points(self.MOST_EXACT // 2, given, 1e-4)
+        if gauss:
+            gaps = np.abs(expectation.at(gauss, few).sum(axis=-1) - sets.mean(axis=-1))
+            if np.all(gaps <= 6 * error_of_sets(sets) + 2e-4 * sizes.mean() + 1e-12 * np.abs(sets).max()):
+                self.points = gauss
 
     def __call__(self, rows: Rows) -> Array:
         halves = self.halves(rows)
@@ -105,15 +134,17 @@ class Conditional:
                 expectation.at(self.points, {name: rows[name] for name in expectation.given}), rows.shape
             )
         given, at_risk = self._flat(rows)
-        shifts = None if self.points else self._shifts(rows)[at_risk]
         count, width = int(at_risk.sum()), 1 if self.points else 2
         stride = max(VALUES_AT_ONCE // (len(self.points.weights) if self.points else 2 * self.sobol_points), 1)
+        shifts = np.empty(count) if self.points else self._shifts(rows)[at_risk]
         values = np.empty((count, width))
         for start in range(0, count, stride):
             part = slice(start, start + stride)
-            points = self.points or self._shifted(shifts[part])  # type: ignore[index]
-            integrand = expectation.at(points, {name: column[part] for name, column in given.items()})
-            values[part] = integrand.reshape(-1, width, integrand.shape[-1] // width).sum(axis=-1)
+            columns = {name: column[part] for name, column in given.items()}
+            if self.points:
+                values[part] = expectation.at(self.points, columns).sum(axis=-1, keepdims=True)
+            else:
+                values[part] = self._by_sobol(columns, shifts[part])
         result = np.zeros((*at_risk.shape, width))
         result[at_risk] = values
         return result.transpose(0, 2, 1)
@@ -126,18 +157,33 @@ class Conditional:
 
     def _shifts(self, rows: Rows) -> Array:
         """A point of a population gets the same ones however that is cut into pieces. A word holds two."""
-        size = (rows.shape[2], words := len(self.expectation.dimensions), 2, 1)
+        size = (rows.shape[2], words := len(self._digits), 2, 1)
         generators = (stream.generator(f"inner {self.step}", words) for stream in rows.streams)
         return np.stack([generator.integers(2**32, size=size, dtype=np.uint32) for generator in generators])
 
     @cached_property
     def _digits(self) -> Array:
-        vectors = sobol.scrambled(sobol.directions(len(self.expectation.dimensions)), np.random.default_rng(0))
-        return sobol.digits(vectors, 0, self.sobol_points)
+        """With the axes (draw, point). Wide points need one more draw."""
+        directions = sobol.directions(len(self.expectation.dimensions) + self.is_wide)
+        return sobol.digits(sobol.scrambled(directions, np.random.default_rng(0)), 0, self.sobol_points)
 
-    def _shifted(self, shifts: Array) -> Points:
-        uniforms = {
-            key: sobol.uniforms((shifts[:, index] ^ digits).reshape(len(shifts), -1))
-            for index, (key, digits) in enumerate(zip(self.expectation.dimensions, self._digits, strict=True))
-        }
-        return Points(uniforms, {}, 1 / self.sobol_points)
+    def _by_sobol(self, given: Mapping[str, Array], shifts: Array) -> Array:
+        """The two values of each row. `shifts` has the axes (row, draw, half, 1)."""
+        keys, count = list(self.expectation.dimensions), len(shifts)
+        uniforms = [sobol.uniforms(shifts[:, index] ^ digits) for index, digits in enumerate(self._digits)]
+        if not self.is_wide:
+            flat = {key: each.reshape(count, -1) for key, each in zip(keys, uniforms, strict=True)}
+            return (
+                self.expectation.at(Points(flat, {}, 1 / self.sobol_points), given).reshape(count, 2, -1).sum(axis=-1)
+            )
+        spare = np.stack(uniforms).reshape(len(uniforms), 2 * count, -1)
+        at = widened(keys, spare[:-1], spare)
+        values = self.expectation.at(at.points, {name: np.repeat(column, 2, axis=0) for name, column in given.items()})
+        return _weighted_mean(values, at.weights).reshape(count, 2)
+
+
+def _weighted_mean(values: Array, weights: Array) -> Array:
+    """Over the last axis. A value that is invalid far out in a tail is left out."""
+    is_left_out = ~np.isfinite(values) & (weights < 1e-3)
+    weights = np.where(is_left_out, 0.0, weights)
+    return (weights * np.where(is_left_out, 0.0, values)).sum(axis=-1) / weights.sum(axis=-1)

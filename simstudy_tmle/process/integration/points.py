@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -26,11 +26,15 @@ def dimensions(variables: Iterable[Variable]) -> dict[str, int | None]:
 
 @dataclass(frozen=True)
 class Points:
-    """For each draw a uniform, or a level if it is in `levels`, along the last axis."""
+    """For each draw a uniform, or a level if it is in `levels`, along the last axis.
+
+    `above` holds 1 - uniform for points that may lie nearer to 1 than a uniform can say.
+    """
 
     values: Mapping[str, Array]
     levels: Mapping[str, int]
     weights: Any
+    above: Mapping[str, Array] = field(default_factory=dict)
 
 
 class Evaluation:
@@ -42,14 +46,17 @@ class Evaluation:
 
     def __call__(self, draw: Draw, args: list[Any]) -> Any:
         value, law = self.points.values[draw.key], draw.distribution
+        if draw.key in self.points.above:
+            return law.draw_in_tails(value, self.points.above[draw.key], args)
         if draw.key not in self.points.levels:
             return law.draw(value, args)
         factor = self.points.levels[draw.key] * law.mass(value, args)
         self.factors[draw.key] = np.where(law.valid(*args), factor, 1.0)
         return law.checked(value, args)
 
-    def weights(self) -> Any:
-        return reduce(np.multiply, self.factors.values(), self.points.weights)
+    def weights(self, without: Collection[str] = ()) -> Any:
+        factors = (factor for key, factor in self.factors.items() if key not in without)
+        return reduce(np.multiply, factors, self.points.weights)
 
 
 def gauss_nodes(order: int) -> tuple[Array, Array]:
@@ -74,12 +81,10 @@ def product_points(of: Dimensions, order: int = 1) -> Points:
     return Points(values, {key: levels for key, levels in of.items() if levels}, weights)
 
 
-def crossed(outer: Points, inner: Points) -> Points:
-    """Each point of `outer`, whose weights are equal, with every point of `inner`."""
-    size, count = len(inner.weights), max((len(values) for values in outer.values.values()), default=1)
-    values = {key: np.repeat(column, size) for key, column in outer.values.items()}
-    values |= {key: np.tile(column, count) for key, column in inner.values.items()}
-    return Points(values, inner.levels, outer.weights * np.tile(inner.weights, count))
+def with_levels(outer: Points, levels: Points) -> Points:
+    """Each point of `outer`, with the axes (set, point), at every combination of `levels`, along a new first axis."""
+    values = {key: column[:, None, None] for key, column in levels.values.items()}
+    return Points({**outer.values, **values}, levels.levels, levels.weights[:, None, None], outer.above)
 
 
 def is_enumerable(of: Dimensions, most: int) -> bool:
@@ -89,20 +94,20 @@ def is_enumerable(of: Dimensions, most: int) -> bool:
 class SobolSets:
     """Independently scrambled Sobol sequences. The spread between them is the error of their mean."""
 
-    def __init__(self, keys: Iterable[str], sets: int, generator: np.random.Generator) -> None:
+    def __init__(self, keys: Iterable[str], sets: int, generator: np.random.Generator, first: int = 0) -> None:
+        """The keys take the dimensions from `first` on."""
         self.keys, self.taken = list(keys), 0
-        self.vectors = sobol.scrambled(np.repeat(sobol.directions(len(self.keys))[:, None], sets, axis=1), generator)
+        directions = sobol.directions(len(self.keys), first)
+        self.vectors = sobol.scrambled(np.repeat(directions[:, None], sets, axis=1), generator)
         self.shifts = generator.integers(2**sobol.BITS, size=(len(self.keys), sets, 1), dtype=np.uint32)
 
-    def take(self, count: int) -> Points:
-        """The next `count` points of each set, set after set."""
+    def uniforms(self, count: int) -> Array:
+        """The next `count` points of each set, with the axes (draw, set, point)."""
         points = sobol.digits(self.vectors, self.taken, count) ^ self.shifts
         self.taken += count
-        return Points(
-            {key: sobol.uniforms(each.ravel()) for key, each in zip(self.keys, points, strict=True)}, {}, 1 / count
-        )
+        return sobol.uniforms(points)
 
-    def batches(self, count: int, most: int) -> Iterator[Points]:
-        """The same, in parts of at most `most` points for each set."""
-        for _ in range(max(count // most, 1)):
-            yield self.take(min(count, most))
+    def take(self, count: int) -> Points:
+        """The same, set after set."""
+        uniforms = self.uniforms(count)
+        return Points({key: each.ravel() for key, each in zip(self.keys, uniforms, strict=True)}, {}, 1 / count)

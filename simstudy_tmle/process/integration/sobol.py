@@ -41,8 +41,8 @@ def _directions(dimension: int) -> list[int]:
     return [number << (BITS - 1 - place) for place, number in enumerate(numbers)]
 
 
-def directions(dimensions: int) -> Array:
-    return np.array([_directions(index) for index in range(dimensions)], np.uint32).reshape(dimensions, BITS)
+def directions(dimensions: int, first: int = 0) -> Array:
+    return np.array([_directions(first + index) for index in range(dimensions)], np.uint32).reshape(dimensions, BITS)
 
 
 def scrambled(vectors: Array, generator: np.random.Generator) -> Array:

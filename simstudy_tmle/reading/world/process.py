@@ -10,7 +10,7 @@ import numpy as np
 from simstudy_tmle.core import plugins
 from simstudy_tmle.core.errors import InputError, Problems
 from simstudy_tmle.language.distributions import DISTRIBUTIONS, Distribution
-from simstudy_tmle.language.evaluate import Variable, from_uniforms, simulate
+from simstudy_tmle.language.evaluate import Variable, simulate
 from simstudy_tmle.language.functions import FUNCTIONS
 from simstudy_tmle.language.nodes import Draw, draws, names
 from simstudy_tmle.model.layout import CONTINUOUS, Process
@@ -27,8 +27,23 @@ def build_process(variables: list[Variable], roles: Roles, problems: Problems) -
         if variable.name not in with_role and not draws(variable.tree) and not names(variable.tree) & hidden
     ]
     layout = roles.layout([variable.name for variable in observed], derived)
-    values = simulate(variables, from_uniforms(pilot_uniforms), (PILOT_ROWS,), layout.censoring, layout.events)
+    values = simulate(variables, _tried_out, (PILOT_ROWS,), layout.censoring, layout.events)
     return Process(tuple(variables), roles.with_kinds(layout, values, _declared_levels(variables), problems))
+
+
+def _tried_out(draw: Draw, args: list[Any]) -> Any:
+    """A draw on the pilot. A plugin is given whole blocks and populations, so each row's value must be its own."""
+    law, uniforms = draw.distribution, pilot_uniforms(draw.key)
+    values = law.draw(uniforms, args)
+    if law.plugin:
+        some = slice(1, None, 3)
+        again = law.draw(uniforms[some], [arg[some] if np.ndim(arg) else arg for arg in args])
+        if not np.allclose(np.broadcast_to(values, uniforms.shape)[some], again, rtol=1e-6, atol=1e-9, equal_nan=True):
+            raise InputError(
+                f"the distribution {law.name} gives a row a value that depends on other rows or on random numbers of "
+                "its own; it must be a function of the row's uniform and arguments alone"
+            )
+    return values
 
 
 def _declared_levels(variables: list[Variable]) -> dict[str, int | None]:
@@ -54,4 +69,6 @@ def _plugged(plugin: plugins.Plugin) -> Distribution:
 
     arguments = tuple(inspect.signature(plugin.function).parameters)[1:]
     mean = plugin.option("mean")
-    return Distribution(plugin.name, arguments, quantile, lambda *_: True, "", mean, support="unknown", plugin=plugin)
+    return Distribution(
+        plugin.name, arguments, quantile, lambda *_: True, "", mean, support="unknown", plugin=plugin, signed=True
+    )
