@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.core.arrays import Array, expit, logit
+from simstudy_tmle.core.arrays import Array, expit, logit, weighted
 from simstudy_tmle.language.functions import special
 
 
@@ -17,7 +17,7 @@ from simstudy_tmle.language.functions import special
 class Link:
     """`slope` and `bend` are the mean's first two derivatives in the predictor, from the predictor and the mean.
 
-    The canonical logit and the links in HAZARDS need no `bend`. A power link carries units.
+    Links of the binomial family alone need no `bend`. A power link carries units.
     """
 
     predictor: Callable[[Array], Array]
@@ -45,9 +45,28 @@ def _cloglog_hazards(predictor: Array) -> tuple[Array, Array, Array, Array]:
     return up, down, up * (up + down - 1), down
 
 
+def _log_hazards(predictor: Array) -> tuple[Array, Array, Array, Array]:
+    odds = 1 / np.expm1(-predictor)
+    return np.ones_like(odds), odds, np.zeros_like(odds), odds * (1 + odds)
+
+
+def _identity_hazards(predictor: Array) -> tuple[Array, Array, Array, Array]:
+    up, down = 1 / predictor, 1 / (1 - predictor)
+    return up, down, up * up, down * down
+
+
+# For the binomial family.
 # The slope over the mean and over 1 less the mean, then the information of a 1 and of a 0. These stay exact where the
 # mean rounds to 0 or 1. Without them an outlying row drops out of the score, and the fit settles at a false maximum.
-HAZARDS = {"probit": _probit_hazards, "cloglog": _cloglog_hazards}
+HAZARDS = {"probit": _probit_hazards, "cloglog": _cloglog_hazards, "log": _log_hazards, "identity": _identity_hazards}
+
+# The logarithms of a binomial mean and of 1 less it, from the predictor. The logit has a likelihood of its own.
+LOG_CHANCES: dict[str, Callable[[Array], tuple[Array, Array]]] = {
+    "probit": lambda x: (special("log_ndtr")(x), special("log_ndtr")(-x)),
+    "cloglog": lambda x: (np.where(x < -40, x, np.log(-np.expm1(-np.exp(x)))), -np.exp(x)),
+    "log": lambda x: (x, np.log(-np.expm1(x))),
+    "identity": lambda x: (np.log(x), np.log1p(-x)),
+}
 
 LINKS = {
     "identity": Link(np.asarray, np.asarray, lambda *_: 1.0, lambda *_: 0.0, True),
@@ -114,7 +133,7 @@ class Family:
 
     def terms(self, predictor: Array, response: Array) -> tuple[Array, Any, Any, Any]:
         """Each row's residual, what multiplies it in the score, and its observed and expected information."""
-        if self.link_name in HAZARDS:
+        if self.name == "binomial" and not self.is_logistic:
             up, down, of_one, of_zero = HAZARDS[self.link_name](predictor)
             weight = up + down
             residual = (response * up - (1 - response) * down) / weight
@@ -125,11 +144,25 @@ class Family:
         assert self.link.bend
         slope, bend = self.link.slope(predictor, mean), self.link.bend(predictor, mean)
         if self.name != "gaussian":  # rounding must not take the variance to 0
-            mean = np.clip(mean, 1e-100, 1 - 2.0**-52 if self.name == "binomial" else None)
+            mean = np.maximum(mean, 1e-100)
         variance, growth = VARIANCES[self.name](mean)
         residual, weight = response - mean, slope / variance
         expected = weight * slope
         return residual, weight, expected - (bend - expected * growth) / variance * residual, expected
+
+    def loss(self, predictor: Array, response: Array) -> Array:
+        """Each row's negative log likelihood, up to a constant. It is half the deviance, except for the binomial."""
+        if self.name == "binomial":
+            log_one, log_zero = LOG_CHANCES[self.link_name](predictor)
+            return -weighted(response, log_one) - weighted(1 - response, log_zero)
+        mean = self.link.mean(predictor)
+        if self.name == "gaussian":
+            return np.square(response - mean) / 2
+        excess = mean / response - 1
+        log_ratio = np.where(excess > -0.5, np.log1p(excess), np.log(mean / response))
+        if self.name == "poisson":
+            return np.where(response > 0, response * (excess - log_ratio), mean)
+        return log_ratio - (mean - response) / mean
 
     def is_outside(self, predictor: Array, level: Array) -> Array:
         """Under a constrained link: where the family has no such mean, or it lies across a pole from `level`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array, expit_of_minus, extremes, logit, total, weighted
 from simstudy_tmle.learners.base import Sensitivities, Task, own_fold
 from simstudy_tmle.learners.design import Design
-from simstudy_tmle.learners.glm import newton
+from simstudy_tmle.learners.glm import careful, newton
 from simstudy_tmle.learners.glm.families import Family
 from simstudy_tmle.learners.glm.likelihoods import General, Likelihood, Logistic, Rough
 from simstudy_tmle.learners.glm.linear_algebra import ALIASED, gram, project, solve, unexplained
@@ -20,7 +19,7 @@ from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 WORTH_SORTING = 30  # folds times columns, past which sorting the rows by fold costs less than it saves
-ROWS_PER_COLUMN = 40  # with fewer, complete separation is common
+ROWS_PER_COLUMN = 40
 # Shares by which responses are moved to their mean. That makes the edge of a family's range repel the fit, so ever
 # smaller ones lead to a maximum on the edge, as in an interior-point method.
 SHRINKAGE = np.logspace(-1, -7, 7)
@@ -81,18 +80,11 @@ class Glm(LinearFit):
     def _maximise(
         self, likelihood: Likelihood, start: Array, wanted: Array, first: Any, kept: Array | None = None
     ) -> newton.Solution:
-        """The first steps are rough where that cannot show. A fit that separates few rows has many limits, and the
-        rounding of its steps would choose among them differently on each processor.
-        """
-        maximise = partial(newton.maximise, likelihood, start, self.basis.reach, first=first, kept=kept)
-        enough = ROWS_PER_COLUMN * start.shape[2]
-        if self.task.train.shape[2] < enough or not (self.family.is_unconstrained and self.family.has_edge):
-            return maximise(~wanted)
-        solution = maximise(~wanted, rough=Rough(likelihood, self.basis))
-        if (again := solution.unconverged | (solution.separated & (self.task.count[..., 0] < enough))).any():
-            for name, values in vars(maximise(~again)).items():
-                getattr(solution, name)[again] = values[again]
-        return solution
+        """The first steps are rough where there are rows enough for that to pay."""
+        has_many_rows = self.task.train.shape[2] >= ROWS_PER_COLUMN * start.shape[2]
+        pays = has_many_rows and self.family.is_unconstrained and self.family.has_edge
+        rough = Rough(likelihood, self.basis) if pays else None
+        return newton.maximise(likelihood, start, self.basis.reach, ~wanted, first, kept=kept, rough=rough)
 
     def _general(self) -> None:
         """Start from the fit nearest to a constant. A maximum that is hard to reach is approached from inside."""
@@ -107,18 +99,24 @@ class Glm(LinearFit):
         first = likelihood.at_level(self.gram) if self.formula.intercept else None
         solution = self._maximise(likelihood, start, wanted, first, kept)
 
-        hard = solution.unconverged | (solution.separated & (not family.is_unconstrained))
-        for share in SHRINKAGE if hard.any() else ():
-            self.response = likelihood.response + share * hard[..., None] * (level - likelihood.response)
-            shrunk = replace(likelihood, response=self.response)
-            tolerance = min(newton.TOLERANCE, 1e-3 * share / train.shape[2])  # well below one row's repulsion
-            inner = newton.maximise(shrunk, start, self.basis.reach, ~hard, None, tolerance, kept, retreats=60)
-            start = np.where(np.isfinite(inner.coefficients), inner.coefficients, start)
-            solution.coefficients[hard], solution.unconverged = start[hard], inner.unconverged
-        if family.has_edge:
-            self.issues.warn(hard, f"the {self.task.label} has fitted values at the edge of its family's range")
-        solution.separated &= ~hard & family.has_edge
+        if likelihood.has_walls:
+            self._from_inside(likelihood, start, solution, wanted)
+        solution.separated &= family.has_edge
         self.report(solution)
+
+    def _from_inside(self, likelihood: General, start: Array, solution: newton.Solution, wanted: Array) -> None:
+        """Mend the fits whose maximum lies on the edge of the range, where steps come to a halt short of it."""
+        hard = solution.unconverged | (wanted & likelihood.touches_edge(solution.coefficients, 1e-9))
+        if not hard.any():
+            return
+        for share in SHRINKAGE:
+            self.response = likelihood.response + share * hard[..., None] * (likelihood.level - likelihood.response)
+            tolerance = min(newton.TOLERANCE, 1e-3 * share / self.task.train.shape[2])  # below one row's repulsion
+            careful.redo(replace(likelihood, response=self.response), start, solution, hard, tolerance)
+            start = solution.coefficients.copy()
+        solution.separated[:] = False
+        on_edge = hard & likelihood.touches_edge(solution.coefficients, 1e-4)
+        self.issues.warn(on_edge, f"the {self.task.label} has fitted values at the edge of its family's range")
 
     def _check_responses(self) -> Array:
         least = extremes(self.response, self.task.train > 0)[0][..., 0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class Likelihood(ABC):
     response: Array
     weights: Array
 
+    # The share of the first information down to which `exact_derivatives` keep their digits.
+    LEAST_INFORMATION: ClassVar[float] = 1e-30
+
     def predictor(self, coefficients: Array) -> Array:
         return coefficients * self.matrix if self.matrix.shape[1] == 1 else coefficients @ self.matrix
 
@@ -33,14 +36,38 @@ class Likelihood(ABC):
         return 1.0
 
     @property
-    def may_be_flat(self) -> bool:
-        """Whether the start may lie so far out that the information says nothing about the maximum."""
+    def has_walls(self) -> bool:
+        """Whether the maximum may lie on the edge of the allowed coefficients, where steps halt short of it."""
         return False
 
-    def only(self, replicates: Array) -> Self:
+    def exact_derivatives(self, coefficients: Array) -> tuple[Array, Any]:
+        """The same, without the short cuts that lose the digits of fitted values near the edge of their range."""
+        return self.derivatives(coefficients)
+
+    @abstractmethod
+    def loss(self, coefficients: Array) -> Array:
+        """The log likelihood's negative, up to a constant, for each replicate and fold."""
+
+    def largest_predictor(self, coefficients: Array) -> Array:
+        """In absolute value, among each fit's training rows."""
+        sizes = np.abs(self.predictor(coefficients))
+        if sizes.ndim == 4:
+            sizes = sizes.max(axis=2)
+        return (sizes * (self.weights > 0)).max(axis=-1)
+
+    def _arrays(self) -> dict[str, Array]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays = {name: value[replicates] for name, value in values.items() if isinstance(value, np.ndarray)}
-        return replace(self, **arrays)
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def members(self, replicates: Array, fold: int) -> Self:
+        """The fits of one fold in some replicates."""
+        by_fold = {name: value for name, value in self._arrays().items() if name != "matrix" and value.shape[1] > 1}
+        changes: dict[str, Any] = {name: value[:, fold : fold + 1] for name, value in by_fold.items()}
+        return replace(self, **changes).only(replicates)
+
+    def only(self, replicates: Array) -> Self:
+        changes: dict[str, Any] = {name: value[replicates] for name, value in self._arrays().items()}
+        return replace(self, **changes)
 
 
 @dataclass
@@ -63,9 +90,21 @@ class Logistic(Likelihood):
     def total(self) -> Array:
         return project(self.matrix, self.weights * self.response)
 
-    @property
-    def may_be_flat(self) -> bool:
-        return self.odds_against is not None
+    def _logits(self, coefficients: Array) -> Array:
+        predictor = self.predictor(coefficients)
+        return predictor if self.odds_against is None else predictor - np.log(self.odds_against)
+
+    def exact_derivatives(self, coefficients: Array) -> tuple[Array, Any]:
+        logits = self._logits(coefficients)
+        smaller = expit_of_minus(np.abs(logits))  # the smaller of the probabilities of 0 and 1
+        residual = np.where(logits > 0, self.response - 1 + smaller, self.response - smaller)
+        information = gram(self.matrix, weighted(self.weights, smaller * (1 - smaller)))
+        return project(self.matrix, weighted(self.weights, residual)), information
+
+    def loss(self, coefficients: Array) -> Array:
+        logits = self._logits(coefficients)
+        losses = np.log1p(np.exp(-np.abs(logits))) + logits * ((logits > 0) - self.response)
+        return weighted(self.weights, losses).sum(axis=-1)
 
 
 @dataclass
@@ -98,6 +137,25 @@ class General(Likelihood):
             information[indefinite] = self._summed(expected)[indefinite]
         return score, information
 
+    def loss(self, coefficients: Array) -> Array:
+        predictor, family = self.predictor(coefficients), self.family
+        losses = family.loss(predictor, self.response)
+        if not family.is_unconstrained:
+            losses = np.where(family.is_outside(predictor, self.level), np.inf, losses)
+        return weighted(self.weights, losses).sum(axis=-1) / self.dispersion[..., 0]
+
+    @property
+    def has_walls(self) -> bool:
+        return self.family.has_edge and not self.family.is_unconstrained
+
+    def touches_edge(self, coefficients: Array, distance: float) -> Array:
+        """Whether a training row's mean is this near to the edge of the family's range."""
+        mean = self.family.link.mean(self.predictor(coefficients))
+        near = mean < distance * self.level
+        if self.family.name == "binomial":
+            near |= mean > 1 - distance
+        return np.asarray((near & (self.weights > 0)).any(axis=-1))
+
     def at_level(self, weights_gram: Array) -> tuple[Array, Array]:
         """The score and expected information where every mean is `level`, from the weights' own Gram matrix."""
         _, weight, _, expected = self.family.terms(self.family.link.predictor(self.level), self.level)
@@ -117,6 +175,8 @@ class General(Likelihood):
 class Multinomial(Likelihood):
     """`response` has the indicators of the levels from 1 along its third axis; coefficients go level by level."""
 
+    LEAST_INFORMATION: ClassVar[float] = 1.0
+
     def predictor(self, coefficients: Array) -> Array:
         return coefficients.reshape(*coefficients.shape[:2], -1, self.matrix.shape[1]) @ self.matrix[:, None]
 
@@ -129,6 +189,13 @@ class Multinomial(Likelihood):
             for j in levels
         ]
         return score.reshape(coefficients.shape), np.block(blocks)
+
+    def loss(self, coefficients: Array) -> Array:
+        predictors = self.predictor(coefficients)
+        largest = np.maximum(predictors.max(axis=2), 0.0)
+        others = np.exp(-largest) + np.exp(predictors - largest[:, :, None]).sum(axis=2)
+        losses = np.log(others) + (largest - (self.response * predictors).sum(axis=2))
+        return weighted(self.weights, losses).sum(axis=-1)
 
 
 def softmax(predictors: Array) -> Array:

@@ -93,6 +93,15 @@ def unexplained(gram: Array, least: float) -> Array:
     return shares
 
 
+def pivots(gram: Array, kept: Array) -> Array:
+    """For each of the `kept` columns, the sum of squares that the earlier ones leave."""
+    if gram.shape[-1] == 1:
+        return gram[..., 0]
+    if not kept.all():
+        gram = np.where(kept[..., :, None] & kept[..., None, :], gram, np.eye(gram.shape[-1]))
+    return unexplained(gram, 1e-15) * np.diagonal(gram, axis1=-2, axis2=-1)
+
+
 def _scale(gram: Array) -> Array:
     squares = np.abs(np.diagonal(gram, axis1=-2, axis2=-1))
     return np.where(squares > 1e-280, 1 / np.sqrt(np.maximum(squares, 1e-280)), 0.0)
