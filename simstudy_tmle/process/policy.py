@@ -16,7 +16,7 @@ from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
 from simstudy_tmle.model.layout import CONTINUOUS, Layout, Regime, Step
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.expectation import Conditional, Expectation
-from simstudy_tmle.process.rows import Rows
+from simstudy_tmle.process.rows import STRIDE, Rows
 
 NODES, NODE_SPACING = 16, 0.8
 
@@ -140,6 +140,8 @@ class Policy:
         return np.broadcast_to(masked(self.agreement(rows, index), rows.uncensored(index)), rows.shape)
 
     def _agreement(self, rows: Rows, index: int) -> Any:
+        for stop in range(STRIDE, index, STRIDE):
+            self.agreement(rows, stop)
         earlier, step = self.agreement(rows, index - 1), self.layout.steps[index]
         if not step.treatment or not step.levels:
             return earlier

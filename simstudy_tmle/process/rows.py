@@ -16,6 +16,9 @@ from simstudy_tmle.process.streams import Streams
 
 T = TypeVar("T")
 
+# What builds on the step before first fills the cache at steps this far apart, so that it never recurses further.
+STRIDE = 16
+
 
 @dataclass(eq=False)
 class Rows:
@@ -43,7 +46,18 @@ class Rows:
         recipe = self.layout.recipes.get(name)
         if recipe is None or (name in self.columns and self.layout.inputs[name].isdisjoint(self.tokens)):
             return self.late(name) if self.late and name not in self.columns else self.columns[name]
-        return self.cached(("derived", name), [name], lambda: evaluate(recipe, self), lasting=True)
+        return self.cached(("derived", name), [name], lambda: self._derive(name), lasting=True)
+
+    def _derive(self, name: str) -> Any:
+        """Earlier derived columns first, so that a chain over many times needs no deep recursion."""
+        wanted, earlier = {name}, []
+        for variable in reversed(self.layout.derived):
+            if variable.name in wanted:
+                wanted |= variable.parents
+                earlier.append(variable.name)
+        for ancestor in earlier[:0:-1]:
+            self[ancestor]
+        return evaluate(self.layout.recipes[name], self)
 
     def setting(self, values: Mapping[str, Any], token: Hashable = None) -> Rows:
         """A view with other values in some columns. A constant is its own token."""
@@ -81,6 +95,8 @@ class Rows:
             return None
 
         def compute() -> Array | None:
+            for earlier in range(STRIDE, step, STRIDE):
+                self.at_risk(earlier)
             event = layout.steps[step - 1].outcome
             return both(self.uncensored(step - 1), self[event] == 0 if event else None)
 

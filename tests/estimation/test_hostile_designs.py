@@ -13,7 +13,7 @@ import pytest
 import statsmodels.api as sm
 from helpers import study
 from scipy import stats
-from scipy.special import expit, logit, softmax, xlogy
+from scipy.special import expit, softmax, xlogy
 
 import simstudy_tmle as st
 from simstudy_tmle.core.issues import Issues

@@ -11,8 +11,11 @@ import simstudy_tmle as st
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.nodes import Name, Number
+from simstudy_tmle.model.layout import constant_regime
 from simstudy_tmle.process.integration import sobol
 from simstudy_tmle.process.integration.points import SobolSets
+from simstudy_tmle.process.policy import Policy
+from simstudy_tmle.process.sampling import draw
 
 LAWS = {
     "normal": ((1, 2), stats.norm(1, 2)),
@@ -227,3 +230,14 @@ def test_generated_processes(first, second, treatment, mediator, outcome, slope)
     assert_within(st.sample(plain(variables | {"a": "bernoulli(1)"}, "mean(y)", 200_000)).y, found.truth[0])
     assert_within(found.estimate, found.truth[0])
     assert found.interaction.abs().max() < 1e-9
+
+
+def test_two_hundred_times_need_no_deep_recursion():
+    times = {"A[t]": "bernoulli(0.999)", "S[t]": "S[t-1] + A[t]", "Y[t]": "bernoulli(0.002)"}
+    roles = {"treatment": "A[1..200]", "outcome": "Y[1..200]"}
+    analysis = {"outcome": 1, "propensity": 1}
+    [cell] = st.load(study({"S[0]": 0, "for t in 1..200": times}, roles=roles, analysis=analysis)).cells
+    data = draw(cell.process, 1, 2000, [1])
+    policy = Policy(constant_regime(data.layout, 1.0), data.layout)
+    assert policy.path(data)["S200"] == 200
+    assert_within(policy.followed(data, 199).ravel(), 0.999**200 * 0.998**199)
