@@ -12,7 +12,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array, both
 from simstudy_tmle.core.errors import Place, Problem, StudyError
 from simstudy_tmle.language.functions import EVERY_FUNCTION
-from simstudy_tmle.language.nodes import Call, Draw, Name, Node, Number, names
+from simstudy_tmle.language.nodes import Call, Draw, Name, Node, Number, Tabled, names
 
 # Gives a draw its value, from its evaluated arguments. Asked twice, it answers the same.
 Source = Callable[[Draw, list[Any]], Any]
@@ -54,6 +54,8 @@ def _evaluate(node: Node, columns: Columns, source: Source | None) -> Any:
             total = total + _evaluate(arg, columns, source)
         return total
     args = [_evaluate(arg, columns, source) for arg in node.args]
+    if isinstance(node, Tabled):
+        return node.table(*args)
     if isinstance(node, Call):
         return EVERY_FUNCTION[node.function].apply(*args)
     assert source is not None

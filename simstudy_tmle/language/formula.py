@@ -79,7 +79,7 @@ def compile_formula(node: Node, scope: Scope, default: Sequence[Factor]) -> Form
 class _Algebra:
     def __init__(self, scope: Scope, default: Sequence[Factor]) -> None:
         self.scope = scope
-        self.default = default
+        self.default = [Factor(each.tree, "factor") if scope.is_text(each.tree) else each for each in default]
         self.intercept = True
 
     def terms(self, node: Node, removing: bool = False) -> list[Term]:
@@ -188,6 +188,9 @@ class _Algebra:
 
     def _factor(self, node: Node) -> Factor:
         function = node.function.lower() if isinstance(node, Call) else ""
+        column = _bare(bind(node, ("x",))[0]) if isinstance(node, Call) and function == "factor" else node
+        if self.scope.is_text(column):
+            return Factor(self.scope.coded(column)[0], "factor")
         if not isinstance(node, Call) or function not in ("i", "factor", "poly", "ns"):
             return Factor(self.scope.resolve(node))
         if function in ("i", "factor"):

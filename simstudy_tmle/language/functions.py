@@ -130,7 +130,9 @@ FUNCTIONS = {
 
 ALIASES = {"plogis": "expit", "qlogis": "logit"}
 
-# What the closed forms in `distributions.py` need beyond what a study may write.
+# What closed forms and designs need beyond what a study may write.
 INTERNAL = {name: Function(special(name), None) for name in ("gammaln", "gammainc", "betainc", "betaln", "stdtr")}
+INTERNAL["given"] = Function(lambda share, x: np.where(share == 0, 0.0, share * x), None)  # 0 silences what is invalid
+INTERNAL["table"] = Function(np.negative, smooth=False)  # a `Tabled` call brings its own function
 
 EVERY_FUNCTION = OPERATORS | FUNCTIONS | INTERNAL

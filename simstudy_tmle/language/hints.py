@@ -21,7 +21,8 @@ SYNTAX = (
     (r"\b(np|numpy|math|stats|scipy)\.\w|\w::\w", "write functions without a prefix, such as exp(x)"),
     (r"\bas\.factor\(", "write factor(x)"),
     (r"\bas\.(numeric|integer)\(", "a comparison is already 0 or 1, so leave the conversion out"),
-    (r"[\"'“”‘’]", "an expression holds no quoted text"),
+    (r"[“”‘’]", 'write plain quotes, as in region == "north"'),
+    (r"[\"']", 'quoted text is only compared with a column of text, as in region == "north"'),
     (r"\b[^\W\d]\w*\.\w", "a name cannot hold a dot; use _, or put a column's name between backticks, as in `wt.71`"),
     (r"%\*%", "write sum(b[j] * X[j] for j in 1..p)"),
     (r"%in%", "write x == 1 or x == 2"),
@@ -71,7 +72,27 @@ ELSEWHERE = {
     "seq": "the values as a list, such as [100, 200, 300]",
     "log10": "log(x) / log(10)",
     "log2": "log(x) / log(2)",
-    **dict.fromkeys(("mean", "sd", "var", "scale"), "its value as a number: an expression sees one row at a time"),
+    "mean": "sample_mean(x) in a variable, since an expression sees one row at a time",
+    "sd": "sample_sd(x) in a variable, since an expression sees one row at a time",
+    "var": "sample_sd(x)^2 in a variable, since an expression sees one row at a time",
+    "median": "sample_quantile(x, 0.5) in a variable",
+    "scale": "standardize(x) in a variable",
+    "list": "one value: only by= takes a list in square brackets",
+    "solve": "it as the whole value of a parameter, as in b0: solve(mean(y) == 0.1)",
+    **dict.fromkeys(
+        (
+            "sample_mean",
+            "sample_sd",
+            "sample_quantile",
+            "standardize",
+            "rank",
+            "shared",
+            "clusters",
+            "allocate",
+            "fitted",
+        ),
+        "it in a variable, under dgp.variables",
+    ),
     "bs": "ns(x, df)",
     "s": "ns(x, df), or use the learner gam",
 }
@@ -80,6 +101,8 @@ ELSEWHERE = {
 def unknown_function(name: str, choices: Sequence[str]) -> str:
     if name == ":":
         return "':' belongs in a formula; write * to multiply, or 1..p for a range"
+    if name == "~":
+        return "a formula with ~ belongs in fitted()"
     if name.lower() in ELSEWHERE:
         return f"{name}() cannot be used here; write {ELSEWHERE[name.lower()]}"
     return unknown("function", name, choices)

@@ -1,7 +1,7 @@
 """Expression trees.
 
-The parser makes `Number`, `Name`, `Index`, `Range`, `Each`, `Dot` and `Call` (operators are calls too). Resolving
-leaves only `Number`, `Name` (now a column), `Call` and `Draw`.
+The parser makes `Number`, `Name`, `Text`, `Index`, `Range`, `Each`, `Dot` and `Call` (operators are calls too).
+Resolving leaves only `Number`, `Name` (now a column), `Call` and `Draw`.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from simstudy_tmle.core.plugins import Plugin
+from simstudy_tmle.language.tables import Table
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,13 @@ class Number:
 @dataclass(frozen=True, slots=True)
 class Name:
     name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Quoted text, which is compared with a column of text."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +64,13 @@ class Call:
     function: str
     args: tuple[Node, ...]
     keywords: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tabled(Call):
+    """A function of one argument that is given by a table."""
+
+    table: Table
 
 
 class Law(Protocol):
@@ -101,7 +116,7 @@ class Draw:
     key: str
 
 
-Node = Number | Name | Dot | Range | Index | Each | Call | Draw
+Node = Number | Name | Text | Dot | Range | Index | Each | Call | Draw
 
 
 def call(function: str, *args: Node) -> Call:

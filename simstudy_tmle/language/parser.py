@@ -12,7 +12,7 @@ from lark import Lark, Token, Transformer, UnexpectedInput
 from simstudy_tmle.core.errors import InputError, shorten
 from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language import hints
-from simstudy_tmle.language.nodes import Call, Dot, Each, Index, Name, Node, Number, Range, call, children
+from simstudy_tmle.language.nodes import Call, Dot, Each, Index, Name, Node, Number, Range, Text, call, children
 
 GRAMMAR = r"""
 ?start: span
@@ -30,16 +30,19 @@ GRAMMAR = r"""
 ?atom: NUMBER -> number
      | NAME -> name
      | QUOTED -> quoted
+     | TEXT -> text
      | "." -> dot
      | NAME ("[" span ("," span)* "]")+ -> index
      | NAME "(" (argument ("," argument)*)? ")" -> function
      | "(" either ")"
 ?argument: either | NAME "=" either -> keyword | either "for" NAME "in" either ".." either -> each
+     | either "~" either -> sides | NAME "=" "[" either ("," either)* "]" -> keyword_list
 
 COMPARISON: "<=" | ">=" | "==" | "!=" | "<" | ">"
 NUMBER: /([0-9]+(_[0-9]+)*(\.(?!\.)[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?/
 NAME: /[^\W\d]\w*/
 QUOTED: /`[^`]+`/
+TEXT: /"[^"]*"|'[^']*'/
 %ignore /\s+/
 """
 
@@ -81,6 +84,9 @@ BUILDERS = {
     "number": _number,
     "name": lambda token: Name(str(token)),
     "quoted": lambda token: Name(token[1:-1]),
+    "text": lambda token: Text(token[1:-1]),
+    "sides": lambda left, right: call("~", left, right),
+    "keyword_list": lambda name, *values: (str(name), call("list", *values)),
     "dot": Dot,
     "index": lambda name, *args: Index(str(name), args),
     "function": _function,

@@ -5,20 +5,20 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count, product
 from typing import Any, cast
 
 import numpy as np
 
-from simstudy_tmle.core.errors import AlreadyReported, InputError
+from simstudy_tmle.core.errors import AlreadyReported, InputError, shorten
 from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language import calls, hints
 from simstudy_tmle.language.distributions import DISTRIBUTIONS, Distribution
 from simstudy_tmle.language.evaluate import evaluate, explain
 from simstudy_tmle.language.functions import ALIASES, FUNCTIONS, OPERATORS
-from simstudy_tmle.language.nodes import Call, Dot, Draw, Each, Index, Name, Node, Number, Range, call, names
+from simstudy_tmle.language.nodes import Call, Dot, Draw, Each, Index, Name, Node, Number, Range, Text, call, names
 
 
 class BeforeStart(InputError):
@@ -42,7 +42,8 @@ class Scope:
 
     `constants` holds numbers and arrays, and `starts` names those that were written as variables. `refused` says why
     a known name cannot be used here. `broken` holds names, or stems such as the L of L[t], whose definitions have
-    errors: they pass for columns, so that their users are checked and not blamed.
+    errors: they pass for columns, so that their users are checked and not blamed. `levels` holds those of
+    each column of text, whose values are their positions. `calls` resolves the functions that only this place knows.
     """
 
     constants: Mapping[str, Any] = field(default_factory=dict)
@@ -54,6 +55,8 @@ class Scope:
     budget: Budget = field(default_factory=Budget)
     draw_keys: Iterator[str] | None = None
     broken: frozenset[str] = frozenset()
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    calls: Mapping[str, Callable[[Scope, Call], Node]] = field(default_factory=dict)
 
     def is_broken(self, name: str) -> bool:
         return name in self.broken or name.rstrip("0123456789_") in self.broken
@@ -81,6 +84,8 @@ class Scope:
             return values[0]
         if isinstance(node, Call):
             return self._call(node)
+        if isinstance(node, Text):
+            raise InputError('quoted text is only compared with a column of text, as in region == "north"')
         misplaced = {Dot: "'.' belongs in a formula", Range: "a range belongs in [...] or after 'in'"}
         raise InputError(misplaced.get(type(node), "'for' belongs in sum(), min() or max()"))
 
@@ -139,10 +144,35 @@ class Scope:
             return [Number(float(value)) for value in self.constants[node.name]]
         return [self.resolve(node)]
 
+    def coded(self, node: Node) -> list[Node]:
+        """The same where a column of text may stand for its codes, as in a factor or a stratum."""
+        if isinstance(node, Name | Index) and not self.dimensions(node.name):
+            return replace(self, levels={}).spread(node)
+        return self.spread(node)
+
+    def is_text(self, node: Node) -> bool:
+        if not self.levels or not isinstance(node, Name | Index) or is_range(node):
+            return False
+        return self.column_names(node)[0] in self.levels
+
+    def _compared_with_text(self, node: Call) -> Node:
+        column, text = sorted(node.args, key=lambda arg: isinstance(arg, Text))
+        assert isinstance(text, Text)
+        if not self.is_text(column):
+            if any(map(self.is_broken, names(self.resolve(column)))):
+                raise AlreadyReported
+            raise InputError(f'"{shorten(text.text)}" is compared with numbers; only a column of text can equal it')
+        [name] = self.column_names(column)
+        if text.text not in self.levels[name]:  # the levels are not listed, since they come from the data
+            raise InputError(f"no row of '{name}' holds \"{shorten(text.text)}\"; check its spelling and letter case")
+        return call(node.function, *self.coded(column), Number(float(self.levels[name].index(text.text))))
+
     def _name(self, name: str) -> Node:
         if name in self.indices:
             return Number(float(self.indices[name]))
         if name in self.columns:
+            if name in self.levels:
+                raise InputError(f"'{name}' holds text, not numbers; compare it, as in {name} == \"...\"")
             return Name(name)
         if name in self.constants:
             if np.ndim(self.constants[name]):
@@ -173,15 +203,21 @@ class Scope:
         return self._name(name if name in self.broken and column not in self.columns else column)
 
     def _call(self, node: Call) -> Node:
+        if node.function in ("==", "!=") and any(isinstance(arg, Text) for arg in node.args):
+            return self._compared_with_text(node)
         if node.function in OPERATORS:
             return fold(node.function, [self.resolve(arg) for arg in node.args])
         name = ALIASES.get(node.function.lower(), node.function.lower())
         if name in self.distributions:
             return self._draw(self.distributions[name], node)
+        if name in self.calls:
+            return self.calls[name](self, node)
         if name == "sum":
             return fold("+", self._across(node) or [Number(0.0)])
         if name not in FUNCTIONS:
-            raise InputError(hints.unknown_function(node.function, [*FUNCTIONS, "sum", *self.distributions]))
+            raise InputError(
+                hints.unknown_function(node.function, [*FUNCTIONS, "sum", *self.distributions, *self.calls])
+            )
         function = FUNCTIONS[name]
         if function.arguments is None:
             return fold(name, self._across(node, least=1))
@@ -232,6 +268,8 @@ def fold(function: str, args: list[Node]) -> Node:
     """A call, computed now if it is constant. An invalid constant stays a call: it counts only where it is used."""
     if function in ("+", "*") and len(args) == 1:
         return args[0]
+    if function == "logit" and isinstance(args[0], Call) and args[0].function == "expit":
+        return args[0].args[0]
     node = call(function, *args)
     if all(isinstance(arg, Number) for arg in args) and math.isfinite(value := float(evaluate(node, {}))):
         cancels = function == "+" and abs(value) < 1e-15 * max(abs(cast(Number, arg).value) for arg in args)

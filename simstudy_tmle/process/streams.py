@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+
+from simstudy_tmle.core.arrays import Array
 
 
 @lru_cache(maxsize=65536)
@@ -34,3 +37,11 @@ class Streams:
 
     def seed(self, purpose: str) -> int:
         return int(self.generator(purpose).integers(2**31 - 1))
+
+
+def uniforms_of(streams: Sequence[Streams], purpose: str, n: int) -> Array:
+    """With the axes (replicate, 1, row)."""
+    values = np.empty((len(streams), 1, n))
+    for stream, row in zip(streams, values, strict=True):
+        stream.generator(purpose).random(out=row)
+    return values

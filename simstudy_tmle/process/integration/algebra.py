@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
 from simstudy_tmle.language.evaluate import Variable, evaluate
@@ -53,24 +53,31 @@ def degree(node: Node, key: str, degrees: Mapping[str, int]) -> int:
     function = node.function if isinstance(node, Call) else ""
     if function in ("+", "neg") or (function == "/" and not parts[1]) or (function == "ifelse" and not parts[0]):
         return max(parts)
-    if function == "*":
+    if function in ("*", "given"):
         return min(sum(parts), CURVED)
     return CURVED if any(parts) else CONSTANT
 
 
-def as_bernoulli(variable: Variable) -> Variable:
-    """The same law, with each inequality in a continuous draw written as a Bernoulli draw."""
-    return _with_tree(variable, rewrite(variable.tree, _threshold))
+def twinned(variables: list[Variable]) -> set[str]:
+    """The draws whose noise several variables share, as a variable does with its twin in another world."""
+    holders = Counter(key for variable in variables for key in {draw.key for draw in draws(variable.tree)})
+    return {key for key, count in holders.items() if count > 1}
+
+
+def as_bernoulli(variable: Variable, spared: Collection[str] = ()) -> Variable:
+    """The same law, with each inequality in a continuous draw, other than the `spared`, written as a Bernoulli draw."""
+    return _with_tree(variable, rewrite(variable.tree, lambda node: _threshold(node, spared)))
 
 
 def average_out(variables: list[Variable], keep_signed: bool = False) -> list[Variable]:
     """Replace by its mean each draw in which the last variable is affine. Its expectation, if any, stays the same."""
-    variables = [as_bernoulli(variable) for variable in _inline(needed(variables))]
+    spared = twinned(variables := needed(variables))
+    variables = [as_bernoulli(variable, spared) for variable in _inline(variables)]
     order = dict.fromkeys(
         (variable.name, draw.key)
         for variable in variables[::-1]
         for draw in draws(variable.tree)
-        if not (keep_signed and draw.distribution.signed)
+        if draw.key not in spared and not (keep_signed and draw.distribution.signed)
     )
     for name, key in order:
         index = next((i for i, variable in enumerate(variables) if variable.name == name), None)
@@ -133,12 +140,12 @@ def _with_draw_at(node: Node, draw: Draw, value: float) -> Node:
     return replace_draw(node, draw.key, lambda _: Number(value))
 
 
-def _threshold(node: Node) -> Node:
+def _threshold(node: Node, spared: Collection[str]) -> Node:
     """An inequality in a continuous draw is a Bernoulli draw, which can be summed exactly."""
     if not isinstance(node, Call) or node.function not in INEQUALITIES or _size(node) > LARGEST_REWRITTEN:
         return node
     high, low = node.args if ">" in node.function else node.args[::-1]
-    if not (found := _location_scale(call("+", high, call("neg", low)), "cdf")):
+    if not (found := _location_scale(call("+", high, call("neg", low)), "cdf")) or found[0].key in spared:
         return node
     draw, offset, slope = found
     below = draw.distribution.closed_form("cdf", draw.args, call("/", call("neg", offset), slope))

@@ -32,17 +32,29 @@ class Expectation:
     """E[target | the columns that `variables` does not define]."""
 
     def __init__(self, variables: Sequence[Variable], target: Node, keep_signed: bool = False) -> None:
-        self._written = algebra.needed([*variables, Variable("", target)])
-        self.variables = algebra.average_out(self._written, keep_signed)
-        self.dimensions = dimensions(self.variables)
+        self.written, self.keep_signed = algebra.needed([*variables, Variable("", target)]), keep_signed
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """Simplified, with the target last."""
+        return algebra.average_out(self.written, self.keep_signed)
+
+    @cached_property
+    def dimensions(self) -> dict[str, int | None]:
+        """Twins share a uniform and not a level, so they cannot be summed over."""
+        twins = algebra.twinned(self.written)
+        return {key: None if key in twins else levels for key, levels in dimensions(self.variables).items()}
+
+    @cached_property
+    def given(self) -> list[str]:
         defined = {variable.name for variable in self.variables}
-        self.given = sorted({name for variable in self.variables for name in variable.parents} - defined)
+        return sorted({name for variable in self.variables for name in variable.parents} - defined)
 
     def with_signed_draws(self) -> Expectation | None:
         """The same with no draw of either sign averaged out, where that could hide that there is no mean."""
-        if not shapes.may_lack_moments(self._written):
+        if not shapes.may_lack_moments(self.written):
             return None
-        whole = Expectation(self._written[:-1], self._written[-1].tree, keep_signed=True)
+        whole = Expectation(self.written[:-1], self.written[-1].tree, keep_signed=True)
         return whole if len(whole.dimensions) > len(self.dimensions) else None
 
     def at(self, points: Points, given: Mapping[str, Any]) -> Array:

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.process.integration import shapes
 from simstudy_tmle.process.integration.expectation import Expectation
-from simstudy_tmle.process.integration.points import Points, is_enumerable, product_points, product_size, with_levels
+from simstudy_tmle.process.integration.points import (
+    Points,
+    every_point,
+    exact_size,
+    product_points,
+    product_size,
+    with_levels,
+)
 from simstudy_tmle.process.integration.tally import FAR, FARTHER, FARTHEST, Tally, error_of_sets
 from simstudy_tmle.process.integration.wide import Weighted, WideSets, shifted_grid
 from simstudy_tmle.process.streams import Streams
 
-__all__ = ["SETS", "error_of_sets", "integrate"]
+__all__ = ["SETS", "error_of_sets", "integrate", "roughly"]
 
 SETS = 16
-MOST_EXACT = 2**18
 MOST_SUMMED = 32  # combinations of discrete draws that are summed at every point
 MOST_INVALID = 1e-5  # the probability of invalid values that is put down to tails which no data set reaches
 GRID_NODES = {1: (1024,), 2: (48, 96), 3: (24, 32)}
@@ -28,22 +36,35 @@ LARGEST_GRID = 2**16
 ENOUGH = ((2e-6, 0), (1e-4, 3e6), (1e-3, 1e7), (np.inf, 3e7))
 
 
+_IS_ROUGH = ContextVar("is rough", default=False)
+
+
+@contextmanager
+def roughly() -> Iterator[None]:
+    """Integrals take the first points only. They are then quick, and move smoothly with a parameter."""
+    token = _IS_ROUGH.set(True)
+    try:
+        yield
+    finally:
+        _IS_ROUGH.reset(token)
+
+
 def integrate(expectations: Sequence[Expectation], seed: int) -> list[Array]:
     """Each expectation on each of `SETS` independent sets. They share the points, so that contrasts are more precise.
 
     The sets are equal only for a closed form or a finite sum. They are NaN where the integral does not converge.
     """
     with np.errstate(all="ignore"):
-        inexact = [each for each in expectations if not is_enumerable(each.dimensions, MOST_EXACT)]
+        inexact = [each for each in expectations if not exact_size(each.dimensions)]
         found = dict(zip(inexact, _Integration(inexact, seed).sets(), strict=True)) if inexact else {}
         results = []
         for each in expectations:
-            if _hides_divergence(each, seed):
+            if not _IS_ROUGH.get() and _hides_divergence(each, seed):
                 results.append(np.full(SETS, np.nan))
             elif each in found:
                 results.append(found[each])
             else:
-                results.append(np.full(SETS, each.at(product_points(each.dimensions), {}).sum()))
+                results.append(np.full(SETS, sum(each.at(part, {}).sum() for part in every_point(each.dimensions))))
     return results
 
 
@@ -76,13 +97,14 @@ class _Integration:
         self.sobol = WideSets(self.loose, SETS, self.streams.generator("truth"))
         self.tallies = [Tally() for _ in expectations]
         self.has_plugin = any(shapes.has_plugin(each.variables) for each in expectations)
+        self.is_smooth = all(shapes.is_smooth(each.variables, self.loose) for each in expectations)
         self.count = 0
 
     def sets(self) -> list[Array]:
         self.double()
-        tallies = self._on_grid()
+        tallies = None if _IS_ROUGH.get() else self._on_grid()
         if tallies is None:
-            while not self._is_enough():
+            while not _IS_ROUGH.get() and not self._is_enough():
                 self.double()
             tallies = self.tallies
         return [self._result(tally, index) for index, tally in enumerate(tallies)]
@@ -108,13 +130,12 @@ class _Integration:
             return work >= ENOUGH[-1][1]
         if any(not tally.spread for tally in open_ones) and work < ENOUGH[1][1]:  # or find what is not constant
             return False
-        error = max((tally.error / tally.spread for tally in open_ones if tally.spread), default=0.0)
+        error = max((self._error(tally) / tally.spread for tally in open_ones if tally.spread), default=0.0)
         return np.isnan(error) or any(error <= share and work >= least for share, least in ENOUGH)
 
     def _on_grid(self) -> list[Tally] | None:
         """For a smooth function of a few draws with light tails, if the Sobol points bear the result out."""
-        smooth = all(shapes.is_smooth(each.variables, self.loose) for each in self.expectations)
-        if not smooth or any(tally.share_beyond(FARTHER) > 1e-8 or tally.has_pole for tally in self.tallies):
+        if not self.is_smooth or any(tally.share_beyond(FARTHER) > 1e-8 or tally.has_pole for tally in self.tallies):
             return None
         for nodes in GRID_NODES.get(len(self.loose), ()):
             if nodes ** len(self.loose) * len(self.levels.weights) > LARGEST_GRID:
@@ -141,13 +162,17 @@ class _Integration:
     def diverges(self, tally: Tally) -> bool:
         return self._escapes(tally) or tally.has_pole
 
+    def _error(self, tally: Tally) -> float:
+        """Sets can agree by chance: on a function that is constant on their points, or on the points past a step."""
+        size = abs(float(tally.sets.mean())) + tally.spread
+        if not tally.spread:
+            return max(size, 1.0) / tally.count
+        return max(tally.error, 1e-14 * size if self.is_smooth else tally.one_point)
+
     def _result(self, tally: Tally, index: int) -> Array:
-        """Rounding is an error too. And a function that was constant on all points may differ between them."""
         if self._is_hopeless(tally) or tally.has_pole:
             return np.full(SETS, np.nan)
-        sets = tally.sets
-        size = abs(float(sets.mean())) + tally.spread
-        least_error = 1e-14 * size if tally.spread else max(size, 1.0) / tally.count
+        sets, least_error = tally.sets, self._error(tally)
         if tally.error >= least_error:
             return sets
         noise = self.streams.generator(f"truth rounding {index}").standard_normal(SETS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -14,7 +14,10 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.functions import special
 from simstudy_tmle.language.nodes import Draw, draws
+from simstudy_tmle.model.scheme import FILE_ROW
 from simstudy_tmle.process.integration import sobol
+
+MOST_EXACT = 2**18
 
 # For each draw's key, its number of levels, or None if it has no fixed number.
 Dimensions = Mapping[str, int | None]
@@ -68,6 +71,29 @@ def gauss_nodes(order: int) -> tuple[Array, Array]:
 
 def product_size(of: Dimensions, order: int) -> int:
     return math.prod(levels or order for levels in of.values())
+
+
+def exact_size(of: Dimensions) -> int | None:
+    """The number of terms in an exact sum, if that is affordable. A data file may have any number of rows."""
+    most = max(MOST_EXACT, 32 * (of.get(FILE_ROW) or 0))
+    return product_size(of, 1) if is_enumerable(of, most) else None
+
+
+def every_point(of: Dimensions) -> Iterator[Points]:
+    """The points of a discrete law, in parts that stay in the cache. A file's rows lie along the last axis."""
+    rows = of.get(FILE_ROW)
+    if not rows:
+        yield product_points(of)
+        return
+    others = product_points({key: levels for key, levels in of.items() if key != FILE_ROW})
+    values, stride = (
+        {key: column[:, None] for key, column in others.values.items()},
+        max(2**15 // len(others.weights), 1),
+    )
+    for first in range(0, rows, stride):
+        part = np.arange(first, min(first + stride, rows))
+        weights = np.broadcast_to(others.weights[:, None] / rows, (len(others.weights), len(part)))
+        yield Points(values | {FILE_ROW: part}, {**others.levels, FILE_ROW: rows}, weights)
 
 
 def product_points(of: Dimensions, order: int = 1) -> Points:

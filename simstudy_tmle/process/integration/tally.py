@@ -70,6 +70,11 @@ class Tally:
         return self._sizes[0.0] / self.count
 
     @property
+    def one_point(self) -> float:
+        """How far one of the weightier points moves the mean."""
+        return float(self._largest[7]) / self.count
+
+    @property
     def invalid(self) -> float:
         return self._invalid / self.count
 

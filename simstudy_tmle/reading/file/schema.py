@@ -116,11 +116,23 @@ class EstimatorSpec(Settings):
     method: Text = Field(default="", description="naive, gcomp, ipw, aipw, tmle, drtmle, plugin or a plugin's name")
 
 
+class DataSpec(Section):
+    """A file whose rows are drawn with replacement."""
+
+    file: Text = Field(default="", description="A .csv, .parquet or .dta file in or under the study file's folder")
+    columns: Texts = Field(min_length=1, description="The columns that become the first variables")
+    missing: Annotated[Literal["error", "drop", "fill"], Lower] = "error"
+    separator: str = Field(default=",", description="Between the cells of a .csv file; one character, or tab")
+    decimal: str = Field(default=".", description="The decimal mark of a .csv file")
+
+
 class Dgp(Section):
     """The data-generating process."""
 
     parameters: Entries = Field(default={}, description="Numbers, lists, matrices or expressions")
     variables: dict[str, Any] = Field(min_length=1, description="Expressions in time order, and 'for' blocks")
+    data: DataSpec | None = None
+    keep: Text = Field(default="", description="Rows are drawn until n meet this condition")
     variants: Annotated[dict[str, Entries], _optional(dict[str, Entries])] = Field(
         default={}, description="Named replacements of some variables"
     )

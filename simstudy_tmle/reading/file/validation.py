@@ -58,7 +58,9 @@ def _keys(kind: type[BaseModel], location: KeyPath) -> list[str]:
         "decomposition": schema.DecompositionSpec,
         "estimators": schema.EstimatorSpec,
     }
-    if len(location) > 1:
+    if location[:-1] == ("dgp", "data"):
+        kind = schema.DataSpec
+    elif len(location) > 1:
         kind = schema.ModelSpec if isinstance(location[-2], int) else sections.get(location[0], schema.Settings)
     return [key for key in kind.model_fields if key not in schema.INTERNAL]
 

@@ -1,0 +1,32 @@
+"""Functions that are given by their values, such as the columns of a data file."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from simstudy_tmle.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Table:
+    """`values` by position or, with `knots`, interpolated. Only the digest is ever shown or compared."""
+
+    digest: str
+    values: Array = field(repr=False, compare=False)
+    knots: Array | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, values: Array, knots: Array | None = None) -> Table:
+        digest = hashlib.sha256(np.ascontiguousarray(values).data)
+        if knots is not None:
+            digest.update(np.ascontiguousarray(knots).data)
+        return cls(digest.hexdigest(), values, knots)
+
+    def __call__(self, at: Any) -> Any:
+        if self.knots is not None:
+            return np.interp(at, self.knots, self.values)
+        return self.values.take(np.asarray(at, dtype=np.intp), mode="clip").astype(float, copy=False)

@@ -1,0 +1,75 @@
+"""How a data set is drawn, where that is more than n independent rows from the distributions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from simstudy_tmle.language.evaluate import Variable
+from simstudy_tmle.language.forms import ABSENT, ALLOCATE, CLUSTERS, SHARED, by_of, forms, is_statistic
+from simstudy_tmle.language.nodes import Draw
+
+# Hidden variables that no study can name: the row of the data file, and whether a row meets `keep`.
+FILE_ROW = "row of the file"
+KEPT = "condition of keep"
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """All that results may say of a data file."""
+
+    name: str
+    sha256: str
+    rows: int
+    dropped: int
+    filled: int
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """`variables` are as written, while those of the process are their limit in many rows.
+
+    `shared` names the hidden variables that are drawn once for a data set, and `kept_share` is the probability of
+    `keep`. `no_limit` says why some statistic has no limit that can be written as a function of a row, and
+    `is_unsettled` that it has none at all.
+    """
+
+    variables: tuple[Variable, ...]
+    shared: tuple[str, ...] = ()
+    kept_share: float = 1.0
+    no_limit: str | None = None
+    is_unsettled: bool = False
+    checksum: str = ""
+    file: DataFile | None = field(default=None, repr=False)
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Variable]:
+        return {variable.name: variable for variable in self.variables}
+
+    @property
+    def keeps(self) -> bool:
+        return KEPT in self.by_name
+
+    @cached_property
+    def forms(self) -> list[Draw]:
+        return [form for variable in self.variables for form in forms(variable.tree)]
+
+    @property
+    def has_statistics(self) -> bool:
+        return any(map(is_statistic, self.forms))
+
+    @property
+    def has_clusters(self) -> bool:
+        return any(map(is_clustered, self.forms))
+
+    @property
+    def fewest_rows(self) -> int:
+        counts = [form.args[0].value for form in self.forms if form.distribution == CLUSTERS]  # type: ignore[union-attr]
+        return int(max(counts, default=1))
+
+
+def is_clustered(form: Draw) -> bool:
+    if form.distribution == SHARED:
+        return bool(by_of(form))
+    return form.distribution == CLUSTERS or (form.distribution == ALLOCATE and form.args[2] != ABSENT)

@@ -1,0 +1,59 @@
+"""A column of a data frame to numbers. Text is coded 0, 1, ... by its levels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NUMERIC = ("floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty")
+TEXTUAL = ("string", "categorical", "mixed", "mixed-integer")
+_ODD_NUMBER = r"[-+−(]?\s*[$€£]?\s*[\d.,'’\s]*\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£)]?"
+
+
+def coded(column: pd.Series) -> tuple[Array, tuple[str, ...] | None]:
+    """The values, with NaN where they are missing, and the levels if it is text or categorical."""
+    import pandas as pd
+
+    kind = pd.api.types.infer_dtype(column)
+    if kind in NUMERIC:
+        return column.to_numpy(dtype=float, na_value=np.nan), None
+    if kind not in TEXTUAL:
+        raise InputError(f"the column '{column.name}' holds {kind} values; turn them into numbers or text")
+    codes, found = pd.factorize(column, sort=kind == "categorical")
+    texts = [str(level).strip() for level in found]
+    levels = tuple(text for text in (dict.fromkeys(texts) if kind == "categorical" else sorted(set(texts))) if text)
+    number_of = {level: float(number) for number, level in enumerate(levels)}
+    values = np.array([*(number_of.get(text, np.nan) for text in texts), np.nan])[codes]
+    if kind != "categorical":
+        _check_text(column, values, levels)
+    return values, levels
+
+
+def _check_text(column: pd.Series, values: Array, levels: tuple[str, ...]) -> None:
+    """Numbers that were read as text, and one level that is spelt in two ways, would quietly become factors."""
+    import pandas as pd
+
+    name, texts = column.name, pd.Series(levels, dtype=object)
+    rows = np.bincount(values[~np.isnan(values)].astype(int), minlength=len(levels))
+    is_number = pd.to_numeric(texts, errors="coerce").notna().to_numpy()
+    looks_numeric = is_number | texts.str.fullmatch(_ODD_NUMBER).to_numpy(dtype=bool)
+    if rows[looks_numeric].sum() > 0.5 * rows.sum() and not is_number.all():
+        row = column.index[np.argmax(np.isin(values, np.flatnonzero(~is_number)))]
+        if texts.str.fullmatch(r"[-+]?\d*,\d+").any():
+            raise InputError(
+                f"the column '{name}' has numbers with commas, first in row {row}; for decimal commas add "
+                'decimal: "," to dgp.data, and remove any thousands marks'
+            )
+        raise InputError(
+            f"the column '{name}' holds numbers and also other text, first in row {row}; write plain numbers, and "
+            "leave a missing cell empty or write NA"
+        )
+    if len({level.casefold() for level in levels}) < len(levels):
+        raise InputError(f"the column '{name}' has levels that differ only in letter case; spell each in one way")

@@ -1,0 +1,132 @@
+"""Roots of a few equations whose sides are costly, and which some values make invalid."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from simstudy_tmle.core.arrays import Array
+
+# At some values of the unknowns: each equation's two sides and the error of their difference, with the axes
+# (left, right or error; equation). None where the values are invalid.
+Sides = Callable[[Array], Array | None]
+
+TOLERANCE = 1e-9  # as a share of the sides
+STARTS = (0.0, 0.5, 0.05, 2.0, -0.5, 10.0, -3.0)
+MOST_STEPS = 40
+
+
+@dataclass
+class Search:
+    """`reached` holds every pair of sides that was seen, for a message if there is no root."""
+
+    sides: Sides
+    reached: list[Array] = field(default_factory=list)
+    slopes: Array | None = None
+
+    def at(self, point: Array) -> Array | None:
+        found = self.sides(point)
+        if found is None or not np.isfinite(found).all():
+            return None
+        self.reached.append(found)
+        return found
+
+    def root(self, count: int, first: Array | None = None) -> Array | None:
+        """Newton's method from `first`, and then from plain values. One unknown is also looked for far and wide."""
+        for start in [*([] if first is None else [first]), *(np.full(count, value) for value in STARTS)]:
+            self.slopes = None
+            if (point := self.newton(start)) is not None:
+                return point
+            if count == 1 and self.reached:
+                return self._by_bracket()
+        return self._by_bracket() if count == 1 else None
+
+    def newton(self, point: Array, share_of_error: float = 0.0) -> Array | None:
+        """Steps are halved until they help, and Broyden's update keeps the slopes while it serves."""
+        if (found := self.at(point)) is None:
+            return None
+        scale = np.maximum(np.abs(found[1]), 1e-3 * np.abs(found[0]) + 1e-12)
+        for _ in range(MOST_STEPS):
+            gap = found[0] - found[1]
+            if (np.abs(gap) <= _allowed(found) + share_of_error * found[2]).all():
+                return point
+            is_fresh = self.slopes is None
+            if is_fresh:
+                self.slopes = self.differences(point, gap)
+            if self.slopes is None:
+                return None
+            step = -np.linalg.lstsq(self.slopes / scale[:, None], gap / scale, rcond=1e-9)[0]
+            step /= max(np.max(np.abs(step) / (2 + 4 * np.abs(point))), 1.0)
+            for _ in range(12 if is_fresh else 1):
+                trial = self.at(point + step) if step.any() else None
+                if trial is not None and np.linalg.norm((trial[0] - trial[1]) / scale) < np.linalg.norm(gap / scale):
+                    self.slopes += np.outer(trial[0] - trial[1] - gap - self.slopes @ step, step) / (step @ step)
+                    point, found = point + step, trial
+                    break
+                step = step / 2
+            else:
+                if is_fresh:  # a sum over points has small jumps, which no step can split
+                    return point if (np.abs(gap) <= found[2]).all() else None
+                self.slopes = None
+        return None
+
+    def differences(self, point: Array, gap: Array) -> Array | None:
+        """The slopes, with the axes (equation, unknown)."""
+        columns = []
+        width = 1e-2 if (self.reached[-1][2] > 1e-7 * np.abs(self.reached[-1][:2]).max(axis=0)).any() else 1e-5
+        for move in np.diag(width * np.maximum(np.abs(point), 0.1)):
+            found = self.at(point + move)
+            if found is None:
+                found = self.at(point + (move := -move))
+            if found is None:
+                return None
+            columns.append((found[0] - found[1] - gap) / move.sum())
+        return np.array(columns).T
+
+    def _by_bracket(self) -> Array | None:
+        from scipy.optimize import brentq
+
+        def gap(value: float) -> float:
+            found = self.at(np.array([value]))
+            return np.nan if found is None else float(found[0, 0] - found[1, 0])
+
+        for low, high in self._sign_changes(gap):
+            try:
+                point = np.array([brentq(gap, low, high, xtol=1e-13, disp=False)])
+            except ValueError:  # an invalid value lies between them
+                continue
+            found = self.at(point)
+            if found is not None and abs(found[0] - found[1]) <= 1e3 * _allowed(found) + found[2]:
+                self.slopes = None
+                return point
+        return None
+
+    @staticmethod
+    def _sign_changes(gap: Callable[[float], float]) -> Iterator[tuple[float, float]]:
+        """Outward from 0. Where the values turn invalid, the edge is approached."""
+        previous = dict.fromkeys((1, -1), (0.0, gap(0.0)))
+        for size in 4.0 ** np.arange(-4, 11):
+            for sign in previous:
+                (near, near_gap), far = previous[sign], sign * size
+                previous[sign] = far, (far_gap := gap(far))
+                if np.isnan(near_gap) != np.isnan(far_gap):
+                    (near, near_gap), invalid = (
+                        ((far, far_gap), near) if np.isnan(near_gap) else ((near, near_gap), far)
+                    )
+                    for _ in range(12):
+                        middle = (near + invalid) / 2
+                        if np.isnan(middle_gap := gap(middle)):
+                            invalid = middle
+                        else:
+                            far, far_gap = middle, middle_gap
+                            if near_gap * far_gap <= 0:
+                                break
+                            near, near_gap = far, far_gap
+                if near_gap * far_gap <= 0:
+                    yield min(near, far), max(near, far)
+
+
+def _allowed(found: Array) -> Array:
+    return TOLERANCE * np.where(found[1] == 0, 0.1, np.abs(found[1]))
