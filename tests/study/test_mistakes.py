@@ -128,7 +128,7 @@ IMPOSSIBLE = [
 ]
 
 CODE = [
-    (X2, '__import__("os")', "no quoted text"),
+    (X2, '__import__("os")', "unknown function '__import__'"),
     (X2, "__import__(x1)", "unknown function"),
     (X2, "x1.__class__", "cannot read"),
     (X2, "!!python/object/apply:os.getcwd []", "a study file is data"),

@@ -155,6 +155,8 @@ def test_the_stated_error_holds_the_true_value_at_length(generate):
         ("uniform(20, 80)", "5 * max(0, 1 - abs(x - 45) / 4)", 1 / 3),
         ("normal(0, 1)", "1000 * (x > 4.5) * x", 1000 * stats.norm.pdf(4.5)),
         ("exponential(1)", "poisson(exp(0.8 * x))", 5),
+        ("uniform(0, 1)", "x * (x > 0.50001)", (1 - 0.50001**2) / 2),
+        ("uniform(0, 1)", "floor(x + 0.49999)", 0.49999),
         ("normal(0, 1)", "exp(3 * x)", math.exp(4.5)),
         ("student_t(2.5)", "x^2", 5),
         ("normal(0, 1)", "x^2 + exp(-(x - 0.3)^2 / 2e-6)", 1 + stats.norm.pdf(0.3, 0, 1.0000005) * 2.506628275e-3),
