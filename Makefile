@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 STUDIES := $(basename $(notdir $(wildcard configs/*.yaml)))
 
 .PHONY: study test slow lint archives benchmarks

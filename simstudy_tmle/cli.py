@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simstudy_tmle.core.errors import InputError, SimstudyError, unknown
+from simstudy_tmle.core.memory import own_this_process
 from simstudy_tmle.version import __version__
 
 if TYPE_CHECKING:
@@ -112,8 +113,9 @@ def run(
             api.run_share(loaded, shard, out, jobs, scheduler=scheduler)
             return
         results = api.run(loaded, out, jobs, scheduler=scheduler, figures=figures)
-    except KeyboardInterrupt:
-        print("\nInterrupted. Finished work is kept: run the same command again to resume.", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        print("\nInterrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+        print("Finished work is kept: run the same command again to resume.", file=sys.stderr)
         raise typer.Exit(130) from None
     print(render(results).rstrip("\n"))
     print(f"Results are in {out}", file=sys.stderr)
@@ -270,12 +272,16 @@ def schema() -> None:
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # matrices are small, and idle BLAS threads spin
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    own_this_process()
     gc.set_threshold(200_000)  # else a fifth of start-up goes on searching the imports for garbage
     try:
         app(prog_name="simstudy-tmle")
     except (SimstudyError, OSError) as error:
         print(*(f"error: {line}" for line in str(error).splitlines()), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError | OSError) else 1)
+    except MemoryError:
+        print("error: out of memory; finished work is kept, so free some or use fewer jobs", file=sys.stderr)
+        sys.exit(1)
     finally:
         gc.freeze()  # and as much again at exit

@@ -1,4 +1,7 @@
-"""When a block's arrays are freed, and whether their memory stays with the process for the next block."""
+"""When a block's arrays are freed, and whether their memory stays with the process for the next block.
+
+The allocator and the collector are tuned only in a process that is ours: the command's, or a local worker's.
+"""
 
 import ctypes
 import gc
@@ -10,17 +13,26 @@ from contextlib import contextmanager
 TRIM_THRESHOLD, TOP_PAD, MMAP_THRESHOLD = -1, -2, -3
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
+_is_ours = False
+
+
+def own_this_process() -> None:
+    global _is_ours
+    _is_ours = True
+
 
 def keep_freed_memory() -> None:
     """Memory that goes back to the system must be faulted in again by the next block: a third of its time."""
-    if _LIBC:
+    if _is_ours and _LIBC:
         _LIBC.mallopt(MMAP_THRESHOLD, 2**25)
         _LIBC.mallopt(TRIM_THRESHOLD, 2**30)
-        _LIBC.mallopt(TOP_PAD, 2**26)  # keeps the heaps of other threads, such as a Dask worker's
+        _LIBC.mallopt(TOP_PAD, 2**26)
+    else:  # once it has seen one array this large come and go, glibc keeps twice as much of its own accord
+        bytes(2**25 - 2**16)
 
 
 def return_freed_memory() -> None:
-    if _LIBC:
+    if _is_ours and _LIBC:
         _LIBC.mallopt(TRIM_THRESHOLD, 2**26)  # the most that glibc would have chosen itself
         _LIBC.mallopt(TOP_PAD, 2**17)
         _LIBC.malloc_trim(0)
@@ -31,13 +43,14 @@ def released() -> Iterator[None]:
     """Free a block's arrays when it ends. Fits and their caches refer to each other, so they wait for the collector,
     which counts objects and not bytes. Paused, it leaves them all young, and collecting those is quick.
     """
-    was_enabled, before = gc.isenabled(), gc.get_stats()
-    gc.disable()
+    pauses, before = _is_ours and gc.isenabled(), gc.get_stats()
+    if pauses:
+        gc.disable()
     try:
         yield
     finally:
-        # A block within this one, of resamples or repeats, has aged this one's objects by a generation.
-        aged = [age + 1 for age, stats in enumerate(gc.get_stats()[:2]) if stats != before[age]]
-        gc.collect(max(aged, default=0))
-        if was_enabled:
+        # Each collection in the meantime has aged the block's objects by a generation.
+        aged = [age + 1 for age, stats in enumerate(gc.get_stats()) if stats != before[age]]
+        gc.collect(min(max(aged, default=0), 2))
+        if pauses:
             gc.enable()

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
-import inspect
 import runpy
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import CodeType, ModuleType
 from typing import Any
 
+from simstudy_tmle.core.digests import digest_of
 from simstudy_tmle.core.errors import InputError
 
 HOW_TO_LOAD = "load your own code with --plugin FILE.py, or in Python with load_plugin"
@@ -48,7 +46,8 @@ def estimator(
 def learner(function: Callable[..., Any] | None = None, /, *, name: str | None = None) -> Any:
     """Register `function(x, y, **params)`, which returns a function from new features to predicted means.
 
-    It is also given `seed` and `probability` (whether `y` lies in [0, 1] by nature) if it has those arguments.
+    It is also given `seed` and `probability` (whether `y` lies in [0, 1] by nature) if it has those arguments. One
+    with the argument `weights` can serve where rows are weighted.
     """
     return _register("learner", function, name)
 
@@ -95,79 +94,18 @@ def pinned(plugin: Plugin) -> Plugin:
     return Plugin(plugin.name, plugin.function, plugin.options, digest_of(plugin.function))
 
 
-def digest_of(*values: Any) -> str:
-    lines = (line for value in values for line in _describe(value, set()))
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
-
-
 def load_plugin(path: str | Path) -> None:
     """Run a Python file for its decorators. Its functions belong to no module, so they travel to workers whole."""
     path = Path(path)
     if not path.is_file():
         raise InputError(f"there is no plugin file {path}")
     sys.path.insert(0, str(path.resolve().parent))
+    # A helper module's compiled copy would hide an edit that keeps its size, made within the same second.
+    was_set, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         runpy.run_path(str(path), run_name="simstudy_tmle_plugin")
     except Exception as error:
         raise InputError(f"the plugin {path} raised {type(error).__name__}: {error}") from error
     finally:
         sys.path.pop(0)
-
-
-def own_modules(plugin: Plugin) -> list[ModuleType]:
-    """The user's modules that a plugin is in or refers to: workers may not be able to import them."""
-    seen: set[Any] = set()
-    _describe(plugin.function, seen)
-    modules = (inspect.getmodule(value) for value in seen)
-    return [module for module in modules if module and _is_own(module) and module.__name__ in sys.modules]
-
-
-def _is_own(module: ModuleType | None) -> bool:
-    if module is None or module.__name__ == "__main__":
-        return True
-    path = Path(getattr(module, "__file__", None) or sys.base_prefix)
-    installed = "site-packages" in path.parts or path.is_relative_to(sys.base_prefix)
-    return not installed and module.__name__.partition(".")[0] != "simstudy_tmle"
-
-
-def _describe(value: Any, seen: set[Any]) -> list[str]:
-    """Text that changes whenever `value` may compute differently: the user's own code is followed, libraries named."""
-    if isinstance(value, CodeType):
-        constants = [line for constant in value.co_consts for line in _describe(constant, seen)]
-        return [value.co_code.hex(), *value.co_names, *constants]
-    if not (inspect.isfunction(value) or inspect.isclass(value) or inspect.ismodule(value)):
-        return [_digest_value(value)]
-    module = inspect.getmodule(value)
-    if value in seen or not _is_own(module):
-        package = sys.modules.get(module.__name__.partition(".")[0]) if module else None
-        return [f"{value.__name__} {getattr(package, '__version__', '')}"]
-    seen.add(value)
-    if inspect.isfunction(value):
-        used = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
-        closed = [cell.cell_contents for cell in value.__closure__ or ()]
-        parts = [value.__code__, value.__defaults__, value.__kwdefaults__, *used, *closed]
-    else:
-        members = vars(value).items()
-        parts = [getattr(part, "__func__", part) for name, part in members if callable(part) or name[0] != "_"]
-        parts += getattr(value, "__bases__", ())
-    return [line for part in parts for line in _describe(part, seen)]
-
-
-def _names(code: CodeType) -> list[str]:
-    nested = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant))
-    return [*code.co_names, *nested]
-
-
-def _digest_value(value: Any) -> str:
-    import cloudpickle
-    import joblib
-
-    if isinstance(value, frozenset):
-        return repr(sorted(map(repr, value)))
-    try:
-        return str(joblib.hash(value))
-    except Exception:  # it holds code that plain pickling cannot name
-        try:
-            return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
-        except Exception:  # a lock or an open file: state, not logic
-            return type(value).__name__
+        sys.dont_write_bytecode = was_set

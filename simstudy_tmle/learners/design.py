@@ -16,6 +16,7 @@ from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.formula import Factor, Formula
 from simstudy_tmle.language.nodes import Name
+from simstudy_tmle.learners import two_doubles
 from simstudy_tmle.learners.splines import natural_spline, quantile_knots
 from simstudy_tmle.process.rows import Rows
 
@@ -103,9 +104,20 @@ class Encoder:
         ]
         return np.repeat([any(factor in self.levels for factor in term) for term in self.formula.terms], widths)
 
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the features, such as `x`, `a:x`, `factor(k)[2]` and `ns(x, 3)[1]`."""
+
+        def of_factor(factor: Factor) -> list[str]:
+            if factor.expansion == "value":
+                return [str(factor)]
+            return [f"{factor}[{each:g}]" for each in self.levels.get(factor, range(1, factor.size + 1))]
+
+        return [":".join(parts) for term in self.formula.terms for parts in product(*map(of_factor, term))]
+
     def _build(self, rows: Rows) -> Design:
         at_risk = rows.at_risk(self.step)
-        design = _centred(list(self._columns(rows)), rows.shape, at_risk, np.float64)
+        design = _centred(list(self._columns(rows)), rows.shape, at_risk)
         computed = any(len(term) > 1 or not _is_column(term[0], rows) for term in self.formula.terms)
         if computed:
             spread = np.abs(design.matrix[..., :32]).max(axis=-1)
@@ -115,26 +127,21 @@ class Encoder:
         return design
 
     def _precise(self, rows: Rows, design: Design, chosen: Array) -> Design:
-        """Compute again in extended precision, and round only after centring."""
-        try:
-            columns = list(self._columns(_Extended(rows)))
-        except TypeError:  # a function of SciPy that has no such precision
-            return design
-        precise = _centred(columns, rows.shape, rows.at_risk(self.step), np.longdouble)
-        matrix = np.where(chosen[..., None, None], precise.matrix, design.matrix)
-        return Design(matrix, np.where(chosen[..., None], precise.centre, design.centre), design.invalid)
-
-
-class _Extended:
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
-        self.columns: dict[str, Any] = {}
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.columns:
-            recipe = self.rows.layout.recipes.get(name)
-            self.columns[name] = evaluate(recipe, self) if recipe else np.asarray(self.rows[name], dtype=np.longdouble)
-        return self.columns[name]
+        """Compute again with twice the digits, and add what rounding had lost once the centres are off."""
+        expanded = {
+            factor: [two_doubles.evaluate(factor.tree, rows)]
+            if factor.expansion == "value"
+            else [(column, 0.0) for column in self._expand(factor, rows)]
+            for factor in self.formula.factors
+        }
+        matrix, at_risk = design.matrix.copy(), rows.at_risk(self.step)
+        products = (parts for term in self.formula.terms for parts in product(*(expanded[factor] for factor in term)))
+        for index, parts in enumerate(products, 1):
+            high, low = reduce(two_doubles.multiply, parts)
+            precise = (high - design.centre[..., index, None]) + low
+            usable = both(at_risk, chosen[..., None] & np.isfinite(precise))
+            np.copyto(matrix[..., index, :], precise, where=True if usable is None else usable)
+        return Design(matrix, design.centre, design.invalid)
 
 
 def _is_column(factor: Factor, rows: Rows) -> bool:
@@ -149,9 +156,9 @@ def _powers(values: Any, degree: int) -> list[Any]:
     return powers[1:]
 
 
-def _centred(columns: list[Any], shape: tuple[int, ...], at_risk: Array | None, precision: type) -> Design:
+def _centred(columns: list[Any], shape: tuple[int, ...], at_risk: Array | None) -> Design:
     *batch, n = np.broadcast_shapes(shape, *(np.shape(column) for column in columns))
-    matrix: Array = np.empty((*batch, 1 + len(columns), n), dtype=precision)
+    matrix: Array = np.empty((*batch, 1 + len(columns), n))
     centre = np.zeros(matrix.shape[:-1])
 
     def fill(usable: Array | None) -> None:
@@ -170,4 +177,4 @@ def _centred(columns: list[Any], shape: tuple[int, ...], at_risk: Array | None, 
         finite = np.broadcast_to(reduce(np.logical_and, map(np.isfinite, columns)), (*batch, n))
         invalid = both(at_risk, ~finite)
         fill(both(at_risk, finite))
-    return Design(matrix.astype(float, copy=False), centre, invalid)
+    return Design(matrix, centre, invalid)

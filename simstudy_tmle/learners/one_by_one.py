@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
-from simstudy_tmle.core.issues import Issues
+from simstudy_tmle.core.guard import RAISING, guarded
 from simstudy_tmle.learners.base import Fit, FormulaFit, Task
 from simstudy_tmle.learners.design import Design
 from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
-Predictor = Callable[[Array], Array]
+__all__ = ["RAISING", "guarded"]
 
-# Set by `replay`, which wants the traceback and not a failed row.
-RAISING: ContextVar[bool] = ContextVar("raising", default=False)
+Predictor = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -32,30 +28,17 @@ class Training:
     probability: bool
     seed: int
     weights: Array | None = None
+    names: tuple[str, ...] = ()
 
 
 Trainer = Callable[[Model, Training], Predictor]
-
-
-@contextmanager
-def guarded(issues: Issues, replicate: int, label: str) -> Iterator[None]:
-    """Turn what others' code raises, or warns of, into that replicate's failure or warning."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            if RAISING.get():
-                raise
-            issues.fail(replicate, f"the {label} raised {type(error).__name__}: {error}")
-    for warning in caught:
-        if not issubclass(warning.category, DeprecationWarning | FutureWarning | ResourceWarning):
-            issues.warn(replicate, f"the {label} warned: {str(warning.message).strip().partition(chr(10))[0][:150]}")
 
 
 class OneByOne(FormulaFit):
     def __init__(self, model: Model, task: Task, train: Trainer) -> None:
         super().__init__(model, task)
         features, responses = self.design(task.rows).features, np.broadcast_to(task.response, task.train.shape)
+        names = np.array(self.encoder.names, dtype=str)
         self.members: dict[tuple[int, int], tuple[Predictor, Array | slice]] = {}
         for replicate, fold in np.argwhere(np.isnan(task.constant[..., 0])).tolist():
             if replicate in self.issues.failures:
@@ -65,11 +48,12 @@ class OneByOne(FormulaFit):
             columns: Array | slice = slice(None)
             if self.encoder.levels:  # which levels the block's other data sets have must not matter
                 columns = ~self.encoder.indicators | (np.abs(x) > 1e-12).any(axis=0)
-            seed = task.rows.streams[replicate].seed(f"{task.label} {fold}")
+            streams = task.rows.streams[replicate]
+            seed = streams.seed(f"{task.label} {fold}")
             weights = None if task.weights is None else task.mass[replicate, fold, chosen]
             y = np.clip(y, 0, 1) if task.probability else y
-            training = Training(x[:, columns], y, task.probability, seed, weights)
-            with guarded(self.issues, replicate, task.label):
+            training = Training(x[:, columns], y, task.probability, seed, weights, tuple(names[columns].tolist()))
+            with guarded(self.issues, replicate, task.label, streams, fold):
                 predictor = train(model, training) if training.x.shape[1] else _constant(np.average(y, weights=weights))
                 self.members[replicate, fold] = predictor, columns
 
@@ -82,7 +66,7 @@ class OneByOne(FormulaFit):
             chosen = slice(None) if own is None else own[replicate, 0] == fold
             x = features[replicate, fold][chosen][:, columns]
             if len(x) and replicate not in self.issues.failures:
-                with guarded(self.issues, replicate, self.task.label):
+                with guarded(self.issues, replicate, self.task.label, self.task.rows.streams[replicate], fold):
                     values = np.asarray(predictor(x), dtype=float).reshape(len(x))
                     if not np.isfinite(values).all():
                         raise ValueError("its predictions are not all finite")

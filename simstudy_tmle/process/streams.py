@@ -24,7 +24,7 @@ class Streams:
     """
 
     def __init__(self, seed: int, n: int, replicate: int, first_row: int = 0) -> None:
-        self._first_row = first_row
+        self.replicate, self._first_row = replicate, first_row
         self._bits = np.random.PCG64DXSM(np.random.SeedSequence(seed, spawn_key=(n, replicate)))
         self._start = self._bits.state
         self._generator = np.random.Generator(self._bits)

@@ -59,6 +59,12 @@ class Task:
         return len(self.replicates) * labelled * len(self.cell.estimands)
 
     @property
+    def label(self) -> str:
+        first, last = self.replicates[0], self.replicates[-1]
+        replicates = f"replicate {first}" if first == last else f"replicates {first} to {last}"
+        return f"{replicates} of {self.cell.label}"
+
+    @property
     def effort(self) -> int:
         return len(self.replicates) * len(self.analyses) * (self.cell.n + OVERHEAD_ROWS)
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import platform
+import re
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import replace
+from enum import Enum, auto
 from typing import Any, Protocol
 
+from simstudy_tmle.core.digests import own_modules
 from simstudy_tmle.core.errors import InputError, RunError
-from simstudy_tmle.core.plugins import own_modules
+from simstudy_tmle.core.memory import own_this_process
 from simstudy_tmle.diagnostics.reference import Reference
 from simstudy_tmle.runner.plan import Task
 from simstudy_tmle.runner.work import Outcome, compute, compute_packed
@@ -23,13 +27,19 @@ SINGLE_THREADED = dict.fromkeys(
 )
 
 
+class Death(Enum):
+    """A crash is the code's own doing, and so a result. A kill from outside, as for lack of memory, is not."""
+
+    CRASHED = auto()
+    KILLED = auto()
+
+
 class Pool(Protocol):
     def capacity(self) -> int: ...
 
     def submit(self, task: Task, reference: Reference) -> Future[Outcome]: ...
 
-    def collect(self, future: Future[Outcome]) -> Outcome | None:
-        """The outcome, or None if the worker died."""
+    def collect(self, future: Future[Outcome]) -> Outcome | Death: ...
 
     def close(self) -> None: ...
 
@@ -39,7 +49,8 @@ def pack(task: Task, reference: Reference) -> bytes:
     import cloudpickle
 
     plugins = [plugin for analysis in task.analyses for plugin in analysis.plugins] + task.cell.process.plugins
-    modules = {module for plugin in plugins for module in own_modules(plugin)}
+    templates = [model.template for analysis in task.analyses for model in analysis.models]
+    modules = own_modules([plugins, templates])
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -62,7 +73,7 @@ class Inline:
         future.set_result(compute(task, reference))
         return future
 
-    def collect(self, future: Future[Outcome]) -> Outcome | None:
+    def collect(self, future: Future[Outcome]) -> Outcome | Death:
         return future.result()
 
     def close(self) -> None:
@@ -73,6 +84,7 @@ def _start_worker(parent: int) -> None:
     """Ctrl-C is the parent's to handle, and a worker does not outlive a parent that was killed."""
     from joblib.externals.loky import process_executor
 
+    own_this_process()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # A worker keeps its populations and a block's memory on purpose. loky would restart it as leaking, with a warning.
     process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
@@ -112,11 +124,13 @@ class Local:
     def _executor(self) -> Any:
         return self.loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=SINGLE_THREADED)
 
-    def collect(self, future: Future[Outcome]) -> Outcome | None:
+    def collect(self, future: Future[Outcome]) -> Outcome | Death:
         executor = self.busy.pop(future)
         if isinstance(future.exception(), self.loky.process_executor.TerminatedWorkerError):
             executor.shutdown(wait=False)
-            return None
+            # loky's message names the signal. Windows has none, and raises MemoryError instead of killing.
+            was_killed = re.search(r"\bSIG(KILL|TERM|HUP|BUS|XCPU)\(", str(future.exception()))
+            return Death.KILLED if was_killed else Death.CRASHED
         self.idle.append(executor)
         return future.result()
 
@@ -160,30 +174,50 @@ class Cluster:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
         self.killed, self.notify, self.waiting = distributed.KilledWorker, notify, False
         self.executor = self.client.get_executor(pure=False)
+        self._checked: set[str] = set()
+        try:
+            self._check_pythons(self.client.nthreads())
+        except InputError:
+            self.close()
+            raise
         self.run = _guarded({"simstudy_tmle": f"{__version__} (numerical version {NUMERICAL_VERSION})", **libraries})
         for worker, objection in self.client.run(self.run, None, on_error="ignore").items():
             if objection:
                 self.close()
                 raise InputError(f"the Dask worker {worker} is refused: {objection}")
 
+    def _check_pythons(self, workers: Collection[str]) -> None:
+        """Code from another version of Python crashes a worker, so this is asked before any is sent."""
+        if self._checked.issuperset(workers):
+            return
+        ours = platform.python_version()
+        answer: Any = self.client.get_versions()
+        for worker, versions in answer["workers"].items():
+            self._checked.add(worker)
+            theirs = versions["host"]["python"].split(".")
+            if theirs[:2] != ours.split(".")[:2]:
+                cause = f"it has Python {'.'.join(theirs[:3])}, and this run has {ours}"
+                raise InputError(f"the Dask worker {worker} is refused: {cause}")
+
     def capacity(self) -> int:
         try:
-            workers = len(self.client.nthreads())
+            workers = self.client.nthreads()
         except Exception as error:
             raise RunError(f"the Dask scheduler is lost ({error}); finished work is kept") from None
+        self._check_pythons(workers)
         if not workers and not self.waiting:
             self.notify("the Dask cluster has no workers; waiting for one")
         self.waiting = not workers
-        return max(workers, 1)
+        return max(len(workers), 1)
 
     def submit(self, task: Task, reference: Reference) -> Future[Outcome]:
         return self.executor.submit(self.run, pack(task, reference))
 
-    def collect(self, future: Future[Outcome]) -> Outcome | None:
+    def collect(self, future: Future[Outcome]) -> Outcome | Death:
         if future.cancelled():
             raise RunError("the Dask scheduler cancelled a task or was lost; finished work is kept")
-        if isinstance(future.exception(), self.killed):
-            return None
+        if isinstance(future.exception(), self.killed):  # Dask does not say why
+            return Death.KILLED
         if isinstance(outcome := future.result(), str):
             raise InputError(f"a Dask worker is refused: {outcome}")
         return outcome

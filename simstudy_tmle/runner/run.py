@@ -134,8 +134,9 @@ class _Run:
         study, wanted = self.study, shard.replicates(self.study.replicates)
         work, start = missing_work(study, self.parts, wanted), time.perf_counter()
         cells = {id(task.cell): task.cell for task in work}
-        references = dict(zip(cells, references_of(cells.values()), strict=True))
-        obstacles = (obstacle_of(cell) for cell in study.cells if cell.decomposition)
+        with self.progress.showing(f"{study.name}: setting up, which derives the true values"):
+            references = dict(zip(cells, references_of(cells.values()), strict=True))
+            obstacles = [obstacle_of(cell) for cell in study.cells if cell.decomposition]
         self.notices = list(
             dict.fromkeys([*self.notices, *(f"the error terms are empty: {why}" for why in obstacles if why)])
         )

@@ -6,11 +6,12 @@ import pickle
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from simstudy_tmle.core.guard import stop_on_machine_trouble
 from simstudy_tmle.core.memory import keep_freed_memory, released
 from simstudy_tmle.diagnostics.reference import Reference
 from simstudy_tmle.runner.block import Columns, compute_block, concatenate
@@ -41,13 +42,21 @@ def _first_failure(estimands: Sequence[Columns]) -> str | None:
     return None
 
 
+def _block(task: Task, reference: Reference) -> list[list[Columns]]:
+    try:
+        return compute_block(task.cell, reference, task.analyses, task.replicates)
+    except MemoryError as error:
+        stop_on_machine_trouble(error, task.label)
+        raise
+
+
 def compute(task: Task, reference: Reference) -> Outcome:
     keep_freed_memory()
     start, size = time.perf_counter(), task.block
     blocks = []
     for first in range(0, len(task.replicates), size):
         with released():
-            blocks.append(compute_block(task.cell, reference, task.analyses, task.replicates[first : first + size]))
+            blocks.append(_block(replace(task, replicates=task.replicates[first : first + size]), reference))
     joined = [[concatenate(parts) for parts in zip(*analysis, strict=True)] for analysis in zip(*blocks, strict=True)]
     return Outcome.of(joined, time.perf_counter() - start)
 

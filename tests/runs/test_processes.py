@@ -24,7 +24,7 @@ from beside import difference
 def slow(data, fits):
     time.sleep(0.02)
     if os.environ.get("DIE_ON") == repr(float(data.y[0])):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), getattr(signal, os.environ["DIE_OF"]))
     return difference(fits) + fits.rng.normal()
 """
 BESIDE = "def difference(fits):\n    return (fits.outcome(1) - fits.outcome(0)).mean()\n"
@@ -92,6 +92,16 @@ def test_ctrl_c_says_how_to_go_on(setup, tmp_path, jobs):
     assert cli("archive", tmp_path, "--to", tmp_path / "archive").returncode == 2
 
 
+def test_a_plugin_that_hangs_is_named(tmp_path):
+    hanging = "import time, simstudy_tmle as st\n@st.learner\ndef stuck(x, y): time.sleep(600)\n"
+    options = ["--plugin", write(tmp_path, hanging, "stuck.py"), "--set", "scenarios={s: {outcome: stuck}}"]
+    line = command_line("run", write(tmp_path), "--out", tmp_path / "out", "--jobs", 1, *options)
+    with started(line, stderr=subprocess.PIPE) as process:
+        assert "outcome model, in replicate 1" in next(text for text in process.stderr if "at work on" in text)
+        process.send_signal(signal.SIGINT)
+        assert "outcome model, in replicate 1" in process.communicate(timeout=30)[1]
+
+
 def test_two_runs_and_a_share_write_to_one_folder(setup, tmp_path):
     line = command_line(*setup[0], "--out", tmp_path, "--jobs", 1)
     with started(line) as first, started(line) as second, started([*line, "--shard", "2/2"]) as third:
@@ -99,18 +109,33 @@ def test_two_runs_and_a_share_write_to_one_folder(setup, tmp_path):
     assert_same_rows(rows_in(tmp_path), setup[1])
 
 
-def test_a_replicate_that_kills_workers_becomes_a_failed_row(setup, tmp_path):
+def test_a_replicate_that_crashes_workers_becomes_a_failed_row(setup, tmp_path):
     import simstudy_tmle as st
 
     arguments, expected = setup
     fatal = repr(float(st.sample(write(tmp_path), replicate=3).y[0]))
     line = command_line(*arguments, "--out", tmp_path / "out", "--jobs", 2, "--replicates", 8)
-    assert subprocess.run(line, env=environment() | {"DIE_ON": fatal}, capture_output=True, timeout=300).returncode == 0
+    assert (
+        subprocess.run(
+            line, env=environment() | {"DIE_ON": fatal, "DIE_OF": "SIGSEGV"}, capture_output=True, timeout=300
+        ).returncode
+        == 0
+    )
     found = rows_in(tmp_path / "out")
     failed = found.status == "failed"
     assert list(failed) == list((found.replicate == 3) & (found.estimator == "slow"))
     assert found[failed].message.str.contains("died").all()
     assert_same_rows(found[~failed], expected[expected.replicate <= 8][~failed.to_numpy()])
+
+
+def test_a_replicate_whose_workers_are_killed_is_not_stored(setup, tmp_path):
+    arguments, expected = setup
+    killing = {"DIE_ON": repr(float(st.sample(write(tmp_path), replicate=1).y[0])), "DIE_OF": "SIGKILL"}
+    line = command_line(*arguments, "--out", tmp_path / "out", "--replicates", 2, "--set", "estimators=slow", "--jobs")
+    stopped = subprocess.run([*line, "2"], env=environment() | killing, capture_output=True, text=True, timeout=300)
+    assert stopped.returncode == 1 and "killed twice on replicate 1 of n = 200" in stopped.stderr
+    assert subprocess.run([*line, "1"], env=environment(), capture_output=True).returncode == 0
+    assert_same_rows(rows_in(tmp_path / "out"), expected.query("replicate <= 2 and estimator == 'slow'"))
 
 
 DASK = [sys.executable, "-m", "dask"]
@@ -154,6 +179,14 @@ def test_a_dask_worker_with_another_version_is_refused(setup, scheduler, tmp_pat
         wait_for_workers(scheduler, 1)
         result = cli(*setup[0], "--out", tmp_path / "out", "--scheduler", scheduler)
     assert result.returncode == 2 and "0.0.1" in result.stderr and not parts_in(tmp_path / "out")
+
+
+def test_a_dask_worker_with_another_python_is_refused(setup, scheduler, tmp_path):
+    older = "import distributed.versions as v\nv.get_system_info = lambda: {'python': '3.9.1.final.0'}\n"
+    with worker(scheduler, tmp_path, "--preload", write(tmp_path, older, "older.py")):
+        wait_for_workers(scheduler, 1)
+        result = cli(*setup[0], "--out", tmp_path / "out", "--scheduler", scheduler)
+    assert result.returncode == 2 and "Python 3.9.1" in result.stderr
 
 
 def test_without_dask_the_message_names_the_extra(tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ LONGEST_MOVE = 30.0  # of a predictor in one step, in safe moves, beyond doublin
 # else be one rounding error over another.
 DAMPING = 1e-13
 FLAT = 1e-9  # the share of the first information below which a direction counts as having none
+NEAR_ENOUGH = 1e-7  # the most promise for each unit of weight, in a fit that is stuck or out of steps
 ROUNDING = 1e-14  # of a deviance, for each unit of weight and of itself
 
 
@@ -68,10 +69,10 @@ def _maximise(likelihood: Likelihood, start: Array, kept: Array, tolerance: floa
         is_settled = promise <= tolerance * weight
         is_stuck = (share < most) & ~(loss < before - ROUNDING * (np.abs(loss) + weight))
         done = (is_settled & was_settled) | is_stuck
+        solution.unconverged[chosen] = ~((promise <= NEAR_ENOUGH * weight) & np.isfinite(loss))
         if done.any():
             drifts = (move > 1e-3 * likelihood.safe_move) | is_flat(information, first[chosen], kept[chosen])
             solution.separated[chosen] = done & drifts
-            solution.unconverged[chosen] = ~(done & (promise <= 1e-7 * weight) & np.isfinite(loss))
             if done.all():
                 break
             busy = ~done[:, 0]

@@ -91,6 +91,8 @@ class Glm(LinearFit):
         family, train, matrix = self.family, self.task.mass, self.basis.matrix
         level = np.vecdot(train, np.abs(self.response))[..., None] / np.maximum(self.task.count, 1)
         level = np.copysign(level, self.task.average) if family.link_name == "inverse" else level
+        if family.name == "binomial":
+            level = np.clip(level, 1e-12, 1 - 1e-12)
         likelihood = General(matrix, self.response, train, family, level)
         kept, wanted = unexplained(self.gram, ALIASED) > ALIASED, self.varies & self._check_responses()
         start = solve(self.gram, project(matrix, train), kept) * np.where(
@@ -99,10 +101,25 @@ class Glm(LinearFit):
         first = likelihood.at_level(self.gram) if self.formula.intercept else None
         solution = self._maximise(likelihood, start, wanted, first, kept)
 
+        if not family.is_concave:
+            self._try_from_responses(likelihood, solution, wanted)
         if likelihood.has_walls:
             self._from_inside(likelihood, start, solution, wanted)
         solution.separated &= family.has_edge
         self.report(solution)
+
+    def _try_from_responses(self, likelihood: General, solution: newton.Solution, wanted: Array) -> None:
+        """There may be several maxima. Start also as textbook reweighting does, and keep the higher one."""
+        near = self.family.link.predictor((self.response + likelihood.level) / 2)
+        residual, weight, _, expected = self.family.terms(near, self.response)
+        mass = likelihood.weights * np.isfinite(near)
+        moments = project(self.basis.matrix, weighted(mass, expected * near + residual * weight))
+        start = solve(gram(self.basis.matrix, weighted(mass, expected)), moments, solution.kept)
+        wanted = wanted & np.isfinite(likelihood.loss(start))
+        other = self._maximise(likelihood, start, wanted, None, solution.kept)
+        gain = likelihood.loss(solution.coefficients) - likelihood.loss(other.coefficients)
+        better = wanted & ~other.unconverged & (solution.unconverged | (gain > 1e-8 * self.task.count[..., 0]))
+        solution.coefficients[better], solution.unconverged[better] = other.coefficients[better], False
 
     def _from_inside(self, likelihood: General, start: Array, solution: newton.Solution, wanted: Array) -> None:
         """Mend the fits whose maximum lies on the edge of the range, where steps come to a halt short of it."""

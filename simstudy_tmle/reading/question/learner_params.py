@@ -32,10 +32,25 @@ def checked_params(learner: str, params: dict[str, Any]) -> dict[str, Any]:
     raise InputError(f"{name} cannot be {shorten(repr(params[name]))}: {error['msg'].lower()}{hint}")
 
 
+def require_library(name: str) -> None:
+    """Refuse a learner whose library does not load, before any row can fail for it."""
+    if module := LEARNERS[name].module:
+        try:
+            importlib.import_module(module)
+        except (ImportError, OSError) as error:
+            remedy = f"pip install {LEARNERS[name].library or module}"
+            if "omp" in str(error):
+                remedy = "install OpenMP: `brew install libomp` on macOS, `apt install libgomp1` on Debian or Ubuntu"
+            cause = shorten(str(error), 200)
+            raise InputError(f"the learner {name} needs {module}, which does not load ({cause}); {remedy}") from None
+
+
 def sklearn_estimator(learner: Any, params: dict[str, Any]) -> Any:
     """An unfitted estimator, from an object or from a public class of scikit-learn: nothing else is ever imported."""
     from sklearn.base import clone, is_classifier, is_regressor
 
+    if inspect.isclass(learner):
+        raise InputError(f"{learner.__name__} is a class; give an estimator, by writing {learner.__name__}()")
     kind = _sklearn_class(learner) if isinstance(learner, str) else None
     accepted = inspect.signature(kind).parameters if kind else learner.get_params()
     if strangers := [name for name in params if name not in accepted]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simstudy_tmle.core import plugins
+from simstudy_tmle.core.digests import digest_of
 from simstudy_tmle.core.errors import InputError, Place, located, nearest, shorten, unknown
 from simstudy_tmle.language.formula import Factor, Formula, compile_formula, split_sides
 from simstudy_tmle.language.nodes import Name, Node, names
@@ -136,6 +137,7 @@ class Slot:
 
     def _built_in(self, name: str, layer: ModelLayer, params: dict[str, Any], features: Written | None) -> Model:
         learner = LEARNERS[name]
+        learner_params.require_library(name)
         for key in params:
             with located(layer[f"params.{key}"].place):
                 learner_params.checked_params(name, {key: params[key]})
@@ -153,9 +155,7 @@ class Slot:
         if is_classifier(template) and self.probability is False:
             response = SIGNED if self.response == "signed" else f"continuous {self.response}"
             raise InputError(f"{type(template).__name__} is a classifier, which cannot fit a {response}")
-        parts = [template, *(part for part in template.get_params().values() if hasattr(part, "get_params"))]
-        digest = plugins.digest_of(template, *map(type, parts))  # the user's own classes count by their code
-        return Model("sklearn", formula, template=template, template_digest=digest)
+        return Model("sklearn", formula, template=template, template_digest=digest_of(template))
 
     def _library(self, name: str, layer: ModelLayer, features: Written | None) -> tuple[Model, ...]:
         if not layer.get("library", Written([], Place())).value:

@@ -7,14 +7,21 @@ from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
-from filelock import FileLock
 
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.figure_kinds import FORMATS, KINDS, file_name
 from simstudy_tmle.core.files import atomic, sha256, write_text
 from simstudy_tmle.model.study import Study
 from simstudy_tmle.runner.store.gather import write_rows
-from simstudy_tmle.runner.store.manifest import Manifest, new_manifest, read_manifest, write_manifest
+from simstudy_tmle.runner.store.lock import FolderLock
+from simstudy_tmle.runner.store.manifest import (
+    Manifest,
+    UnreadableManifest,
+    new_manifest,
+    read_manifest,
+    write_manifest,
+)
+from simstudy_tmle.runner.store.parts import has_parts
 
 # Made from the rows, and so wrong once the rows change.
 DERIVED = (
@@ -30,16 +37,22 @@ class Folder:
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file, not a folder")
         present = [name for name in ("study.yaml", self.rows.name, *DERIVED) if (path / name).exists()]
-        if (manifest := self._manifest()) is None and present:
+        if (manifest := self._manifest()) is None and present and not has_parts(self.parts):
             raise InputError(
                 f"{path} holds a {present[0]} that no run wrote; choose another folder, so that it is kept"
             )
         if manifest and "checksums" in manifest:
             raise InputError(f"{path} is an archive, which is never changed; choose another folder")
-        self.lock = FileLock(self.parts / ".lock")
+        self.lock = FolderLock(self.parts)
 
     def _manifest(self) -> Manifest | None:
-        return read_manifest(self.path) if (self.path / "manifest.json").exists() else None
+        """None if there is none yet, or if ours has been lost or cut short, as by a power cut."""
+        try:
+            return read_manifest(self.path) if (self.path / "manifest.json").exists() else None
+        except UnreadableManifest:
+            if has_parts(self.parts) or (self.parts.is_dir() and not any(self.parts.glob("[!.]*"))):
+                return None
+            raise
 
     def mark_unfinished(self, study: Study, why: str) -> None:
         """The rows of an earlier run stay, with their study file, until new ones replace them."""
@@ -48,6 +61,7 @@ class Folder:
             described = manifest or new_manifest(name=study.name, title=study.title, grid_keys=study.grid_keys)
             write_manifest(self.path, described | {"status": "unfinished", "unfinished": why})
             if manifest is None:
+                self._drop_rows()  # with no manifest, nothing says which study they are of
                 write_text(self.path / "study.yaml", study.text)
 
     def current(self, fingerprint: str) -> Manifest | None:
@@ -62,10 +76,13 @@ class Folder:
         with atomic(self.rows) as temporary:
             write_rows(tables, study, temporary)
             checksum = sha256(temporary)
-            for name in (*DERIVED, self.rows.name):
-                (self.path / name).unlink(missing_ok=True)
+            self._drop_rows()
             self.mark_unfinished(study, "its rows were being gathered; run the same command again")
         return checksum
+
+    def _drop_rows(self) -> None:
+        for name in (*DERIVED, self.rows.name):
+            (self.path / name).unlink(missing_ok=True)
 
     def finish(self, study: Study, manifest: Manifest) -> None:
         write_text(self.path / "study.yaml", study.text)

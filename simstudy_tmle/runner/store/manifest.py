@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import platform
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,20 @@ from simstudy_tmle.core.files import write_text
 from simstudy_tmle.version import FORMAT_VERSION, NUMERICAL_VERSION, __version__
 
 PACKAGE = "simstudy_tmle"
-LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "scikit-learn", "lightgbm", "matplotlib")
+LIBRARIES = ("numpy", "scipy", "pandas", "pyarrow", "scikit-learn", "lightgbm", "numba", "matplotlib")
 
 Manifest = dict[str, Any]
 
 
+class UnreadableManifest(InputError):
+    """It is empty, or not JSON."""
+
+
 def versions() -> dict[str, str]:
-    libraries = {name: metadata.version(name) for name in LIBRARIES}
+    libraries = {}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):  # a study that needs it has been refused
+            libraries[name] = metadata.version(name)
     return {PACKAGE: __version__, "python": platform.python_version(), **libraries}
 
 
@@ -38,7 +46,7 @@ def read_manifest(folder: Path) -> Manifest:
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{folder} is not a results folder or an archive: it has no manifest.json") from None
     except ValueError as error:
-        raise InputError(f"{path} cannot be read: {error}") from None
+        raise UnreadableManifest(f"{path} cannot be read: {error}; running the study again writes it anew") from None
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
     if not isinstance(version, int) or manifest.get("package") != PACKAGE:
         raise InputError(f"{path} was not written by {PACKAGE}")

@@ -26,6 +26,10 @@ class DamagedPart(Exception):
     """A part could not be read. It has been set aside, so planning again will recompute it."""
 
 
+def has_parts(folder: Path) -> bool:
+    return any(_NAME.fullmatch(path.name) for path in folder.glob("*/*.parquet"))
+
+
 def to_table(estimands: Sequence[Columns]) -> pa.Table:
     """The rows of every estimand, numbered in `estimand`. NaN becomes null; an empty column is left out."""
     tables = [

@@ -1,0 +1,1 @@
+"""What the learners made of trees share, and the compiled loops of the forest."""
