@@ -10,10 +10,10 @@ import processes
 from wide import SIZES
 
 import simstudy_tmle as st
-from simstudy_tmle.reporting.archive import archive
-from simstudy_tmle.reporting.report import write_report
-from simstudy_tmle.reporting.tables import render
-from simstudy_tmle.reporting.verification import verify
+from simstudy_tmle.reporting.archive.freeze import archive
+from simstudy_tmle.reporting.archive.verification import verify
+from simstudy_tmle.reporting.report.page import write_report
+from simstudy_tmle.reporting.tables.render import render
 from simstudy_tmle.runner.preview import preview
 
 

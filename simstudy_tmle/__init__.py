@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from simstudy_tmle.model.study import Study
     from simstudy_tmle.reading.loading import load
     from simstudy_tmle.reporting.results import Results, read_results
-    from simstudy_tmle.reporting.summary import summarize
+    from simstudy_tmle.reporting.summary.table import summarize
 
-_HOMES = ("core.plugins", "reading.loading", "reporting.summary", "diagnostics.functionals", "api")
+_HOMES = ("core.plugins", "reading.loading", "reporting.summary.table", "diagnostics.functionals", "api")
 
 __all__ = [
     "InputError",

@@ -106,7 +106,7 @@ def run(
         loaded = _study(study, settings, plugins, replicates)
         from simstudy_tmle import api
         from simstudy_tmle.core.files import folder_name
-        from simstudy_tmle.reporting.tables import render
+        from simstudy_tmle.reporting.tables.render import render
 
         out = out or Path("results", folder_name(loaded.name))
         if shard is not None:
@@ -185,7 +185,7 @@ def summary(
     where: Where = None,
 ) -> None:
     """Print the performance table."""
-    from simstudy_tmle.reporting.tables import render
+    from simstudy_tmle.reporting.tables.render import render
 
     print(render(_results(folder).narrowed(_pairs(where)), format, measures, across, down).rstrip("\n"))
 
@@ -205,7 +205,7 @@ def plot(
 @app.command()
 def report(folder: Folder) -> None:
     """Write one self-contained report.html."""
-    from simstudy_tmle.reporting.report import write_report
+    from simstudy_tmle.reporting.report.page import write_report
 
     print(write_report(_results(folder)))
 
@@ -219,7 +219,7 @@ def archive(
     with_replicates: Annotated[bool, typer.Option("--with-replicates", help="Add replicates.parquet.")] = False,
 ) -> None:
     """Freeze the tables and figures with their provenance, in a new folder."""
-    from simstudy_tmle.reporting.archive import archive as freeze
+    from simstudy_tmle.reporting.archive.freeze import archive as freeze
 
     print(freeze(_results(folder), to, with_replicates))
 
@@ -229,7 +229,7 @@ def verify(
     folder: Annotated[Path, typer.Argument(metavar="ARCHIVE")], jobs: Jobs = None, plugins: Plugins = None
 ) -> None:
     """Check an archive's checksums, rerun its study, and compare."""
-    from simstudy_tmle.reporting.verification import verify as compare
+    from simstudy_tmle.reporting.archive.verification import verify as compare
 
     _load_plugins(plugins)
     print(verification := compare(folder, jobs))

@@ -8,7 +8,7 @@ import pytest
 from helpers import BINARY, DATA, OVER_TIME, POINT, ROOT, TIME_ROLES, run, study
 
 import simstudy_tmle as st
-from simstudy_tmle.reporting.verification import verify
+from simstudy_tmle.reporting.archive.verification import verify
 
 ARCHIVES = sorted((ROOT / "results" / "archive").glob("*/*"))
 PUBLISHED = [

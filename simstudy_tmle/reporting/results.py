@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pandas as pd
-import pyarrow as pa
-
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.core.selection import Where, selected
-from simstudy_tmle.reporting.contents import performance_table
 from simstudy_tmle.reporting.figures.catalogue import draw, write_figures
-from simstudy_tmle.reporting.groups import Groups
-from simstudy_tmle.reporting.markup import html_text
-from simstudy_tmle.reporting.messages import messages
-from simstudy_tmle.reporting.rows import ParquetRows, TableRows
-from simstudy_tmle.reporting.spreadsheet import csv_text, write_csv
-from simstudy_tmle.reporting.summary import summarize_groups
-from simstudy_tmle.reporting.tables import render
-from simstudy_tmle.runner.store.manifest import Manifest, read_manifest
+from simstudy_tmle.reporting.summary.summarised import Summarised
+from simstudy_tmle.reporting.tables.contents import performance_table
+from simstudy_tmle.reporting.tables.markup import html_text
+from simstudy_tmle.reporting.tables.render import render
+from simstudy_tmle.reporting.tables.spreadsheet import csv_text, write_csv
+from simstudy_tmle.runner.store.manifest import read_manifest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,58 +22,8 @@ if TYPE_CHECKING:
 MOST_ROWS_PRINTED = 120
 
 
-class Results:
+class Results(Summarised):
     """The rows of a study, and the summary and figures that follow from them alone."""
-
-    def __init__(
-        self,
-        manifest: Manifest,
-        study_text: str,
-        folder: str | os.PathLike[str] | None = None,
-        table: pa.Table | None = None,
-    ) -> None:
-        self.manifest = manifest
-        self.study_text = study_text
-        self.folder = None if folder is None else Path(folder)
-        self.rows = self._stored_rows() if table is None else TableRows(table)
-        self.grid_keys: list[str] = list(manifest["grid_keys"])
-        self.keys = [*self.grid_keys, "scenario", "estimator", "estimand"]
-        self._where: Where = {}
-
-    @property
-    def title(self) -> str:
-        return str(self.manifest.get("title") or self.manifest["name"])
-
-    @property
-    def unfinished(self) -> str | None:
-        """What is missing, unless the latest run finished."""
-        if self.manifest.get("status") == "finished":
-            return None
-        return str(self.manifest.get("unfinished") or "run it again to finish it")
-
-    @cached_property
-    def replicates(self) -> pd.DataFrame:
-        """One row per cell, scenario, estimator, estimand and replicate."""
-        return self.rows.frame()
-
-    @cached_property
-    def groups(self) -> Groups:
-        return Groups(self.rows, self.keys)
-
-    def summary(self) -> pd.DataFrame:
-        """One row of performance measures per cell, scenario, estimator and estimand."""
-        return self._summary.copy()
-
-    def narrowed(self, where: Where) -> Results:
-        """The same rows, with a summary, figures and messages of only those that match. It writes no files."""
-        part = copy.copy(self)
-        part.folder, part._summary = None, selected(self._summary, self.keys, where)
-        part._where = {key: part._summary[key].unique().tolist() for key in where}
-        return part
-
-    def messages(self) -> pd.DataFrame:
-        """Each failure or warning with its count, and the keys and replicate of its first row."""
-        return messages(self.rows, self.keys, self._where)
 
     def plot(self, kind: str, x: str | None = None, where: Mapping[str, object] | None = None) -> Figure:
         """A matplotlib figure. `x` is the grid key on the horizontal axis; `where` maps keys to the values to show."""
@@ -125,17 +66,6 @@ class Results:
 
     def _repr_html_(self) -> str:
         return html_text(performance_table(self), MOST_ROWS_PRINTED)
-
-    @cached_property
-    def _summary(self) -> pd.DataFrame:
-        return summarize_groups(self.groups)
-
-    def _stored_rows(self) -> ParquetRows:
-        if self.folder is not None and (path := self.folder / "replicates.parquet").exists():
-            return ParquetRows(path)
-        if self.unfinished:
-            raise InputError(f"the study has no rows yet, since it is unfinished: {self.unfinished}")
-        raise InputError(f"{self.folder} has no replicates.parquet; run its study.yaml to compute the rows")
 
 
 def read_results(path: str | os.PathLike[str]) -> Results:

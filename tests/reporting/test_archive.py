@@ -9,10 +9,10 @@ from reporting.synthetic import make_results, make_rows
 
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reading.loading import load_text
-from simstudy_tmle.reporting.archive import archive
-from simstudy_tmle.reporting.comparison import differences
+from simstudy_tmle.reporting.archive.comparison import differences
+from simstudy_tmle.reporting.archive.freeze import archive
+from simstudy_tmle.reporting.archive.verification import verify
 from simstudy_tmle.reporting.results import Results, read_results
-from simstudy_tmle.reporting.verification import verify
 from simstudy_tmle.runner.run import execute
 
 STUDY = """

@@ -6,8 +6,8 @@ import pytest
 from reporting.synthetic import fail, make_results, make_rows
 
 from simstudy_tmle.language.parser import parse
-from simstudy_tmle.reporting import description, mathml
-from simstudy_tmle.reporting.report import write_report
+from simstudy_tmle.reporting.report import description, mathml
+from simstudy_tmle.reporting.report.page import write_report
 from simstudy_tmle.reporting.results import read_results
 
 PUBLISHED = sorted((Path(__file__).parents[1] / "data" / "published").glob("*/study.yaml"))

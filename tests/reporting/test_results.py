@@ -2,9 +2,9 @@ import pytest
 from reporting.synthetic import make_results, make_rows
 
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.reporting import rows as row_sources
-from simstudy_tmle.reporting.archive import archive
+from simstudy_tmle.reporting.archive.freeze import archive
 from simstudy_tmle.reporting.results import read_results
+from simstudy_tmle.reporting.summary import rows as row_sources
 
 UNFINISHED = {"status": "unfinished", "unfinished": "share 2 of 3 is missing"}
 

@@ -9,7 +9,7 @@ from reporting.synthetic import fail, make_results, make_rows
 from scipy import stats
 
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.reporting.summary import summarize
+from simstudy_tmle.reporting.summary.table import summarize
 
 REFERENCE = Path(__file__).parents[1] / "data" / "reference"
 RSIMSUM = {

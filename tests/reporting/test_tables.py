@@ -11,9 +11,9 @@ from reporting.synthetic import fail, make_results, make_rows
 from scipy import stats
 
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.reporting.marks import marks
-from simstudy_tmle.reporting.rounding import with_error
-from simstudy_tmle.reporting.tables import render
+from simstudy_tmle.reporting.summary.marks import marks
+from simstudy_tmle.reporting.tables.render import render
+from simstudy_tmle.reporting.tables.rounding import with_error
 
 HOSTILE = ["<b>50% & up_1</b>", "$x$", "../x", "=1+1", "a|b", "[1] \\input{x} ~^#", "*é β Ω ≥ 日本", 'two\n"lines"']
 

@@ -15,7 +15,7 @@ from simstudy_tmle import version
 from simstudy_tmle.diagnostics.reference import reference_of
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.model import sizes
-from simstudy_tmle.reporting.verification import verify
+from simstudy_tmle.reporting.archive.verification import verify
 from simstudy_tmle.runner import pools
 from simstudy_tmle.runner.block import compute_block
 from simstudy_tmle.runner.store import gather

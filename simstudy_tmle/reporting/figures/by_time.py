@@ -14,8 +14,8 @@ from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import REFERENCE
 from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
-from simstudy_tmle.reporting.groups import Groups
-from simstudy_tmle.reporting.rounding import label
+from simstudy_tmle.reporting.summary.groups import Groups
+from simstudy_tmle.reporting.tables.rounding import label
 
 SHARES = (0.05, 0.5, 0.95)
 

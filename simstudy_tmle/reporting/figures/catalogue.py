@@ -12,25 +12,27 @@ import numpy as np
 from simstudy_tmle.core.errors import InputError, unknown
 from simstudy_tmle.core.figure_kinds import FORMATS, KINDS, file_name
 from simstudy_tmle.core.files import atomic
-from simstudy_tmle.reporting.contents import Names, chosen
+from simstudy_tmle.reporting.summary.summarised import Summarised
+from simstudy_tmle.reporting.tables.contents import Names, chosen
 
 if TYPE_CHECKING:
     from simstudy_tmle.reporting.figures.sheet import StudyFigure
-    from simstudy_tmle.reporting.results import Results
 
 
-def applies(results: Results, kind: str) -> bool:
+def applies(results: Summarised, kind: str) -> bool:
     column, summary = KINDS[kind].column, results.summary()
     if column in summary:
         return bool(summary[column].notna().any())
     return any(np.isfinite(matrix).any() for _, matrix in results.rows.by_time(column))
 
 
-def applicable(results: Results) -> list[str]:
+def applicable(results: Summarised) -> list[str]:
     return [kind for kind in KINDS if applies(results, kind)]
 
 
-def draw(results: Results, kind: str, x: str | None = None, where: Mapping[str, object] | None = None) -> StudyFigure:
+def draw(
+    results: Summarised, kind: str, x: str | None = None, where: Mapping[str, object] | None = None
+) -> StudyFigure:
     from simstudy_tmle.reporting.figures.view import View
 
     _check(results, kind)
@@ -39,7 +41,7 @@ def draw(results: Results, kind: str, x: str | None = None, where: Mapping[str, 
 
 
 def write_figures(
-    results: Results,
+    results: Summarised,
     folder: Path,
     kinds: Names = None,
     format: str = "png",
@@ -58,7 +60,7 @@ def write_figures(
     return list(paths.values())
 
 
-def _check(results: Results, kind: str) -> None:
+def _check(results: Summarised, kind: str) -> None:
     if kind not in KINDS:
         raise InputError(unknown("figure kind", kind, KINDS))
     if not applies(results, kind):

@@ -12,7 +12,7 @@ from simstudy_tmle.reporting.figures.drawing import interval, points_with_bars, 
 from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
 from simstudy_tmle.reporting.figures.style import SMALL
 from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
-from simstudy_tmle.reporting.rounding import label, shortened, with_error
+from simstudy_tmle.reporting.tables.rounding import label, shortened, with_error
 
 LINE = 0.078  # The height of a line of text, as a share of the panel's.
 

@@ -7,15 +7,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
-from simstudy_tmle.reporting.estimates import Estimates
 from simstudy_tmle.reporting.figures.clouds import Clouds
 from simstudy_tmle.reporting.figures.drawing import segments
 from simstudy_tmle.reporting.figures.scales import Horizontal, padded, plain_numbers, round_ticks
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import INK, REFERENCE, SMALL
 from simstudy_tmle.reporting.figures.view import Range, View
-from simstudy_tmle.reporting.layout import Cell
-from simstudy_tmle.reporting.rounding import with_error
+from simstudy_tmle.reporting.summary.estimates import Estimates
+from simstudy_tmle.reporting.tables.layout import Cell
+from simstudy_tmle.reporting.tables.rounding import with_error
 
 MOST_INTERVALS = 500
 

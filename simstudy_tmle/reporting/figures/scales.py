@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
 
 from simstudy_tmle.reporting.figures.view import Range
-from simstudy_tmle.reporting.rounding import label, shortened, significant
+from simstudy_tmle.reporting.tables.rounding import label, shortened, significant
 
 CHARACTERS_PER_INCH = 13
 

@@ -21,7 +21,7 @@ from PIL import Image
 from simstudy_tmle.reporting.figures.drawing import OFF_SCALE
 from simstudy_tmle.reporting.figures.style import GRID, INK, LARGE, MUTED, NORMAL, SMALL, Style
 from simstudy_tmle.reporting.figures.view import Panel, View
-from simstudy_tmle.reporting.rounding import shortened
+from simstudy_tmle.reporting.tables.rounding import shortened
 
 WIDEST_PAGE, NARROWEST_PAGE = 13.0, 5.6
 EDGE, GAP, LINE = 0.15, 0.22, 0.16

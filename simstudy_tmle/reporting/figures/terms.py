@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from simstudy_tmle.reporting.estimates import Estimates
 from simstudy_tmle.reporting.figures.clouds import Clouds
 from simstudy_tmle.reporting.figures.drawing import BARS, interval, points, points_with_bars
 from simstudy_tmle.reporting.figures.rates import Rates, scale_setting, visible
@@ -16,7 +15,8 @@ from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import MUTED, REFERENCE, SMALL, Style
 from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
-from simstudy_tmle.reporting.rounding import label
+from simstudy_tmle.reporting.summary.estimates import Estimates
+from simstudy_tmle.reporting.tables.rounding import label
 
 TERM_STYLES = {
     "linear_term": Style("#000000", "o", "--"),

@@ -11,14 +11,14 @@ import pandas as pd
 
 from simstudy_tmle.core.errors import InputError, unknown
 from simstudy_tmle.core.selection import selected
-from simstudy_tmle.reporting.contents import varying_keys
 from simstudy_tmle.reporting.figures.style import Style, estimator_styles
-from simstudy_tmle.reporting.layout import heading, positions
-from simstudy_tmle.reporting.rounding import label
+from simstudy_tmle.reporting.summary.summarised import Summarised
+from simstudy_tmle.reporting.tables.contents import varying_keys
+from simstudy_tmle.reporting.tables.layout import heading, positions
+from simstudy_tmle.reporting.tables.rounding import label
 
 if TYPE_CHECKING:
     from simstudy_tmle.core.figure_kinds import Kind
-    from simstudy_tmle.reporting.results import Results
 
 Range = tuple[float, float]
 
@@ -36,7 +36,7 @@ class Panel:
 
 
 class View:
-    def __init__(self, results: Results, kind: Kind, x: str | None, where: Mapping[str, object]) -> None:
+    def __init__(self, results: Summarised, kind: Kind, x: str | None, where: Mapping[str, object]) -> None:
         self.results = results
         self.title = kind.title
         summary = results.summary()

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from simstudy_tmle.core import plugins
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.reporting.checksums import checksums
-from simstudy_tmle.reporting.comparison import differences
+from simstudy_tmle.reporting.archive.checksums import checksums
+from simstudy_tmle.reporting.archive.comparison import differences
 from simstudy_tmle.reporting.results import Results
-from simstudy_tmle.reporting.tables import render
+from simstudy_tmle.reporting.tables.render import render
 from simstudy_tmle.runner.store.manifest import Manifest, read_manifest, versions
 from simstudy_tmle.version import NUMERICAL_VERSION
 

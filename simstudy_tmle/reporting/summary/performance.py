@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from simstudy_tmle.core.arrays import normal_quantile
-from simstudy_tmle.reporting.estimates import Estimates
-from simstudy_tmle.reporting.groups import Groups, Sample
+from simstudy_tmle.reporting.summary.estimates import Estimates
+from simstudy_tmle.reporting.summary.groups import Groups, Sample
 
 Columns = dict[str, np.ndarray]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from simstudy_tmle.reporting.layout import NOTES, Cell, Column, Table
-from simstudy_tmle.reporting.markup import spans
-from simstudy_tmle.reporting.rounding import MISSING
+from simstudy_tmle.reporting.tables.layout import NOTES, Cell, Column, Table
+from simstudy_tmle.reporting.tables.markup import spans
+from simstudy_tmle.reporting.tables.rounding import MISSING
 
 ROWS_PER_PAGE = 36
 GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau upsilon"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from simstudy_tmle.core.columns import TERMS
-from simstudy_tmle.reporting.rounding import label, significant, with_error
+from simstudy_tmle.reporting.tables.rounding import label, significant, with_error
 
 NOTES = "notes"
 COUNTS = ("replicates", "failed", "warned", "intervals")

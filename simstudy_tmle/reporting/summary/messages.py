@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from simstudy_tmle.core.selection import Where
-from simstudy_tmle.reporting.rows import Rows
+from simstudy_tmle.reporting.summary.rows import Rows
 
 
 def messages(rows: Rows, keys: list[str], only: Where) -> pd.DataFrame:

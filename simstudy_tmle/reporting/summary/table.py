@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from simstudy_tmle.core.errors import InputError, unknown
-from simstudy_tmle.reporting.diagnostics import diagnostics
-from simstudy_tmle.reporting.estimates import Estimates
-from simstudy_tmle.reporting.groups import Groups
-from simstudy_tmle.reporting.performance import performance
-from simstudy_tmle.reporting.rows import FrameRows, Rows
+from simstudy_tmle.reporting.summary.diagnostics import diagnostics
+from simstudy_tmle.reporting.summary.estimates import Estimates
+from simstudy_tmle.reporting.summary.groups import Groups
+from simstudy_tmle.reporting.summary.performance import performance
+from simstudy_tmle.reporting.summary.rows import FrameRows, Rows
 
 REQUIRED = ("estimator", "replicate", "truth", "estimate")
 LIMITS = ("ci_lower", "ci_upper")

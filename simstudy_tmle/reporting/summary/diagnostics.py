@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from simstudy_tmle.core.columns import TERMS
-from simstudy_tmle.reporting.estimates import Estimates
-from simstudy_tmle.reporting.groups import Groups, Sample
-from simstudy_tmle.reporting.performance import Columns, measure, root
+from simstudy_tmle.reporting.summary.estimates import Estimates
+from simstudy_tmle.reporting.summary.groups import Groups, Sample
+from simstudy_tmle.reporting.summary.performance import Columns, measure, root
 
 # These contain the integral over the reference population, whose error all replicates share.
 INTEGRATED_TERMS = ("interaction", "remainder", "remainder_left")

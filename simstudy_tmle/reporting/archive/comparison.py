@@ -8,7 +8,7 @@ import math
 from collections import Counter
 
 from simstudy_tmle.core.columns import TERMS
-from simstudy_tmle.reporting.rounding import label
+from simstudy_tmle.reporting.tables.rounding import label
 
 # Another processor or BLAS moves an estimate by about 1e-9.
 TOLERANCE = 1e-6

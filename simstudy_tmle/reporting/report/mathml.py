@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
 from simstudy_tmle.language.nodes import Call, Each, Index, Name, Node, Number, Range
-from simstudy_tmle.reporting.rounding import label
+from simstudy_tmle.reporting.tables.rounding import label
 
 # Browsers do not break a formula across lines, so it is cut into several formulas at these marks.
 BREAK = "\0"

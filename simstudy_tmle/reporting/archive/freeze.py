@@ -11,11 +11,11 @@ from pathlib import Path
 
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.files import folder_name, write_text
-from simstudy_tmle.reporting.checksums import checksums
+from simstudy_tmle.reporting.archive.checksums import checksums
 from simstudy_tmle.reporting.figures.catalogue import applicable, draw
 from simstudy_tmle.reporting.results import Results
-from simstudy_tmle.reporting.spreadsheet import write_csv
-from simstudy_tmle.reporting.tables import coverage_keys, render
+from simstudy_tmle.reporting.tables.render import coverage_keys, render
+from simstudy_tmle.reporting.tables.spreadsheet import write_csv
 from simstudy_tmle.runner.store.manifest import versions, write_manifest
 
 DEFAULT_ROOT = Path("results", "archive")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.reporting.rows import Rows
+from simstudy_tmle.reporting.summary.rows import Rows
 
 
 class Groups:

@@ -6,8 +6,8 @@ import re
 import unicodedata
 from itertools import groupby
 
-from simstudy_tmle.reporting.layout import NOTES, Cell, Column, Table
-from simstudy_tmle.reporting.rounding import shortened
+from simstudy_tmle.reporting.tables.layout import NOTES, Cell, Column, Table
+from simstudy_tmle.reporting.tables.rounding import shortened
 
 WIDTH = 100
 GAP = "  "

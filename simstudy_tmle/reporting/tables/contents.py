@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from simstudy_tmle.core.columns import MEASURES
 from simstudy_tmle.core.errors import InputError, unknown
-from simstudy_tmle.reporting.layout import NOTES, Table, arrange, truth_text
-from simstudy_tmle.reporting.marks import marks, marks_among
-from simstudy_tmle.reporting.rounding import label
-
-if TYPE_CHECKING:
-    from simstudy_tmle.reporting.results import Results
+from simstudy_tmle.reporting.summary.marks import marks, marks_among
+from simstudy_tmle.reporting.summary.summarised import Summarised
+from simstudy_tmle.reporting.tables.layout import NOTES, Table, arrange, truth_text
+from simstudy_tmle.reporting.tables.rounding import label
 
 Names = str | Sequence[str] | None
 
@@ -30,14 +27,14 @@ def chosen(kind: str, names: Names, choices: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def varying_keys(results: Results) -> list[str]:
+def varying_keys(results: Summarised) -> list[str]:
     """From the slowest to the fastest in a table, so that the estimators of one setting stand together."""
     summary = results.summary()
     order = ["estimand", "scenario", *results.grid_keys[1:], "n", "estimator"]
     return [key for key in order if summary[key].nunique(dropna=False) > 1]
 
 
-def place_keys(results: Results, across: Names, down: Names) -> tuple[list[str], list[str]]:
+def place_keys(results: Summarised, across: Names, down: Names) -> tuple[list[str], list[str]]:
     """Every key that varies goes across or down, since a table never averages over one."""
     across_keys, down_keys = chosen("key", across, results.keys), chosen("key", down, results.keys)
     if both := [key for key in across_keys if key in down_keys]:
@@ -48,14 +45,14 @@ def place_keys(results: Results, across: Names, down: Names) -> tuple[list[str],
     return across_keys, rest + down_keys if across_keys or rest else ["estimator"]
 
 
-def chosen_measures(results: Results, measures: Names) -> list[str]:
+def chosen_measures(results: Summarised, measures: Names) -> list[str]:
     try:
         return chosen("measure", measures, [name for name in results.summary() if name not in results.keys])
     except InputError as error:
         raise InputError(f"{error}. A measure is any column of summary.csv, such as {', '.join(MEASURES)}") from None
 
 
-def performance_table(results: Results, measures: Names = None, across: Names = None, down: Names = None) -> Table:
+def performance_table(results: Summarised, measures: Names = None, across: Names = None, down: Names = None) -> Table:
     summary = _marked(results)
     across_keys, down_keys = place_keys(results, across, down)
     asked = chosen_measures(results, measures)
@@ -65,7 +62,7 @@ def performance_table(results: Results, measures: Names = None, across: Names = 
     return replace(table, caption=_caption(results, summary, constant), footnotes=_footnotes(results, summary))
 
 
-def details_table(results: Results) -> Table | None:
+def details_table(results: Summarised) -> Table | None:
     """The figures behind the marks, for the rows that have such a mark."""
     summary = _marked(results)
     detailed = [mark for mark in marks_among(summary[NOTES].tolist()) if mark.details]
@@ -76,7 +73,7 @@ def details_table(results: Results) -> Table | None:
     return replace(arrange(rows, measures, place_keys(results, None, None)[1], []), caption="Behind the marks")
 
 
-def _marked(results: Results) -> pd.DataFrame:
+def _marked(results: Summarised) -> pd.DataFrame:
     summary = results.summary()
     return pd.concat([summary, pd.Series(marks(summary), summary.index, name=NOTES)], axis=1)
 
@@ -93,7 +90,7 @@ def _common_truth(summary: pd.DataFrame) -> str | None:
     return truths.pop() if len(truths) == 1 else None
 
 
-def _caption(results: Results, summary: pd.DataFrame, constant: list[str]) -> str:
+def _caption(results: Summarised, summary: pd.DataFrame, constant: list[str]) -> str:
     facts = [f"{key} {label(summary[key].iloc[0])}" for key in constant]
     facts = [fact for fact in facts if fact != "scenario default"]
     if truth := _common_truth(summary):
@@ -104,7 +101,7 @@ def _caption(results: Results, summary: pd.DataFrame, constant: list[str]) -> st
     return f"{label(results.title)} ({', '.join(facts)})"
 
 
-def _footnotes(results: Results, summary: pd.DataFrame) -> list[str]:
+def _footnotes(results: Summarised, summary: pd.DataFrame) -> list[str]:
     notes = ["Monte Carlo standard errors are in parentheses."]
     if ratios := _labels(summary[summary["scale"] == "log"], ["estimand"]):
         notes.append(f"For {ratios} the truth is a ratio; bias, spread and interval width are on the log scale.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import normal_quantile
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.reporting.groups import Groups
+from simstudy_tmle.reporting.summary.groups import Groups
 
 DEFAULT_LEVEL = 0.95
 

@@ -6,7 +6,7 @@ import html
 import re
 from itertools import groupby
 
-from simstudy_tmle.reporting.layout import NOTES, Column, Table
+from simstudy_tmle.reporting.tables.layout import NOTES, Column, Table
 
 
 def markdown_text(table: Table) -> str:

@@ -10,7 +10,7 @@ from simstudy_tmle.core.errors import InputError, Problems
 from simstudy_tmle.language.nodes import Name, Node, Range, walk
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.reading.file.document import read_yaml
-from simstudy_tmle.reporting import mathml
+from simstudy_tmle.reporting.report import mathml
 
 METHODS = {
     "naive": "unadjusted contrast of group means",

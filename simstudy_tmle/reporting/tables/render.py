@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import pandas as pd
 
 from simstudy_tmle.core.errors import InputError, shorten, unknown
-from simstudy_tmle.reporting.contents import Names, chosen_measures, details_table, performance_table, place_keys
-from simstudy_tmle.reporting.latex import latex_text
-from simstudy_tmle.reporting.layout import heading, positions
-from simstudy_tmle.reporting.markup import markdown_text
-from simstudy_tmle.reporting.rounding import label
-from simstudy_tmle.reporting.spreadsheet import csv_text
-from simstudy_tmle.reporting.terminal import terminal_text, wrap
-
-if TYPE_CHECKING:
-    from simstudy_tmle.reporting.results import Results
+from simstudy_tmle.reporting.summary.summarised import Summarised
+from simstudy_tmle.reporting.tables.contents import Names, chosen_measures, details_table, performance_table, place_keys
+from simstudy_tmle.reporting.tables.latex import latex_text
+from simstudy_tmle.reporting.tables.layout import heading, positions
+from simstudy_tmle.reporting.tables.markup import markdown_text
+from simstudy_tmle.reporting.tables.rounding import label
+from simstudy_tmle.reporting.tables.spreadsheet import csv_text
+from simstudy_tmle.reporting.tables.terminal import terminal_text, wrap
 
 WRITERS = {"table": terminal_text, "markdown": markdown_text, "latex": latex_text}
 FORMATS = (*WRITERS, "csv")
@@ -25,7 +21,7 @@ MOST_ACROSS = 5
 
 
 def render(
-    results: Results, format: str = "table", measures: Names = None, across: Names = None, down: Names = None
+    results: Summarised, format: str = "table", measures: Names = None, across: Names = None, down: Names = None
 ) -> str:
     """`measures` are columns of the summary; `across` and `down` are keys. Each is a list, or text with commas."""
     if format not in FORMATS:
@@ -40,7 +36,7 @@ def render(
     return "\n".join(parts)
 
 
-def coverage_keys(results: Results) -> list[str]:
+def coverage_keys(results: Summarised) -> list[str]:
     """What goes across a table of coverage alone: the estimators or else the sample sizes, if a page can hold them."""
     summary = results.summary()
     return [key for key in ("estimator", "n") if 1 < summary[key].nunique() <= MOST_ACROSS][:1]
@@ -58,7 +54,7 @@ def _message_text(messages: pd.DataFrame) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _csv_frame(results: Results, measures: Names, across: Names, down: Names) -> pd.DataFrame:
+def _csv_frame(results: Summarised, measures: Names, across: Names, down: Names) -> pd.DataFrame:
     summary = results.summary()
     names = [name for name in summary if name not in results.keys]
     if asked := chosen_measures(results, measures):

@@ -6,22 +6,20 @@ import base64
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from simstudy_tmle.core.figure_kinds import KINDS
 from simstudy_tmle.core.files import write_text
-from simstudy_tmle.reporting import description
-from simstudy_tmle.reporting.contents import details_table, performance_table
 from simstudy_tmle.reporting.figures.catalogue import applicable, draw
-from simstudy_tmle.reporting.layout import arrange
-from simstudy_tmle.reporting.markup import html_text
-from simstudy_tmle.reporting.rounding import label
-from simstudy_tmle.reporting.tables import coverage_keys
-
-if TYPE_CHECKING:
-    from simstudy_tmle.reporting.results import Results
+from simstudy_tmle.reporting.report import description
+from simstudy_tmle.reporting.results import Results
+from simstudy_tmle.reporting.tables.contents import details_table, performance_table
+from simstudy_tmle.reporting.tables.layout import arrange
+from simstudy_tmle.reporting.tables.markup import html_text
+from simstudy_tmle.reporting.tables.render import coverage_keys
+from simstudy_tmle.reporting.tables.rounding import label
 
 MOST_ROWS = 2000
 MOST_MESSAGES = 50

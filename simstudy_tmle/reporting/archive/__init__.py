@@ -1,0 +1,1 @@
+"""Freezing a study's results, and checking them later."""

@@ -1,0 +1,85 @@
+"""A study's rows with their summary: all that tables, verdicts and figures are made from."""
+
+from __future__ import annotations
+
+import copy
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+import pyarrow as pa
+
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.core.selection import Where, selected
+from simstudy_tmle.reporting.summary.groups import Groups
+from simstudy_tmle.reporting.summary.messages import messages
+from simstudy_tmle.reporting.summary.rows import ParquetRows, TableRows
+from simstudy_tmle.reporting.summary.table import summarize_groups
+from simstudy_tmle.runner.store.manifest import Manifest
+
+
+class Summarised:
+    """The rows are in `table`, or else in `folder`."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        study_text: str,
+        folder: str | os.PathLike[str] | None = None,
+        table: pa.Table | None = None,
+    ) -> None:
+        self.manifest = manifest
+        self.study_text = study_text
+        self.folder = None if folder is None else Path(folder)
+        self.rows = self._stored_rows() if table is None else TableRows(table)
+        self.grid_keys: list[str] = list(manifest["grid_keys"])
+        self.keys = [*self.grid_keys, "scenario", "estimator", "estimand"]
+        self._where: Where = {}
+
+    @property
+    def title(self) -> str:
+        return str(self.manifest.get("title") or self.manifest["name"])
+
+    @property
+    def unfinished(self) -> str | None:
+        """What is missing, unless the latest run finished."""
+        if self.manifest.get("status") == "finished":
+            return None
+        return str(self.manifest.get("unfinished") or "run it again to finish it")
+
+    @cached_property
+    def replicates(self) -> pd.DataFrame:
+        """One row per cell, scenario, estimator, estimand and replicate."""
+        return self.rows.frame()
+
+    @cached_property
+    def groups(self) -> Groups:
+        return Groups(self.rows, self.keys)
+
+    def summary(self) -> pd.DataFrame:
+        """One row of performance measures per cell, scenario, estimator and estimand."""
+        return self._summary.copy()
+
+    def narrowed(self, where: Where) -> Self:
+        """The same rows, with a summary, figures and messages of only those that match. It writes no files."""
+        part = copy.copy(self)
+        part.folder, part._summary = None, selected(self._summary, self.keys, where)
+        part._where = {key: part._summary[key].unique().tolist() for key in where}
+        return part
+
+    def messages(self) -> pd.DataFrame:
+        """Each failure or warning with its count, and the keys and replicate of its first row."""
+        return messages(self.rows, self.keys, self._where)
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        return summarize_groups(self.groups)
+
+    def _stored_rows(self) -> ParquetRows:
+        if self.folder is not None and (path := self.folder / "replicates.parquet").exists():
+            return ParquetRows(path)
+        if self.unfinished:
+            raise InputError(f"the study has no rows yet, since it is unfinished: {self.unfinished}")
+        raise InputError(f"{self.folder} has no replicates.parquet; run its study.yaml to compute the rows")

@@ -1,0 +1,1 @@
+"""The summary as text for a terminal, a spreadsheet or a manuscript."""
