@@ -8,7 +8,7 @@ import processes
 from wide import SIZES
 
 import simstudy_tmle as st
-from simstudy_tmle.process.truth import true_value
+from simstudy_tmle.diagnostics.truth import true_value
 
 RULE = {"regimes": {"high": "L[t] > 0"}, "estimands": "mean(high)"}
 STUDIES = {

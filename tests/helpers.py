@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import simstudy_tmle as st
+from simstudy_tmle.estimation.registry import method_of
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
@@ -117,3 +118,14 @@ def assert_within(values, expected, errors=4):
     """The mean of independent values is within some standard errors of its expectation."""
     values = np.asarray(values, dtype=float)
     assert abs(values.mean() - expected) <= errors * values.std(ddof=1) / np.sqrt(len(values)) + 1e-12
+
+
+def models(analysis, role):
+    """The model of each step."""
+    return next((found for need, found in analysis.by_need.items() if need.role == role), ())
+
+
+def mean_fits(sample, analysis):
+    """The block's training sets, and the fit of each of the estimand's means."""
+    nuisances = sample.nuisances(analysis)
+    return nuisances, method_of(analysis).estimate(nuisances, analysis).fits

@@ -7,7 +7,7 @@ import sys
 from helpers import ROOT, environment
 
 STAGES = [
-    *("core", "language", "model", "process", "learners", "estimation", "estimands", "diagnostics", "reading"),
+    *("core", "language", "model", "process", "learners", "estimation", "diagnostics", "estimands", "reading"),
     *("runner", "reporting", "api", "cli"),
 ]
 

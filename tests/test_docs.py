@@ -8,8 +8,8 @@ from helpers import ROOT, cli, run, write
 from ruamel.yaml import YAML
 
 import simstudy_tmle as st
-from simstudy_tmle.core.columns import VALUES
 from simstudy_tmle.reading.examples import examples, shipped
+from simstudy_tmle.runner.store.gather import value_columns
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("studies/*.md"))]
 
@@ -72,7 +72,7 @@ def test_links(page):
 
 def test_every_result_column_is_described():
     page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
-    assert [name for name in VALUES if f"`{name}`" not in page] == []
+    assert [column.name for column in value_columns() if f"`{column.name}`" not in page] == []
 
 
 @pytest.mark.parametrize("name", shipped())

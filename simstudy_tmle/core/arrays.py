@@ -1,5 +1,8 @@
 """The array type of the whole package, and the small steps that its inner loops live on."""
 
+from __future__ import annotations
+
+import math
 import operator
 from collections.abc import Iterable
 from functools import reduce
@@ -31,6 +34,14 @@ def logit(p: Any) -> Any:
 def normal_quantile(level: float) -> float:
     """The multiple of a standard error that gives a two-sided interval of this level."""
     return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def normal_density(x: Any) -> Any:
+    return np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+def linear(slopes: Iterable[Any], values: Iterable[Any]) -> Any:
+    return total(slope * value for slope, value in zip(slopes, values, strict=True))
 
 
 def total(values: Iterable[Any]) -> Any:

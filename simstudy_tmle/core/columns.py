@@ -1,25 +1,49 @@
 """The columns of `replicates.parquet` and `summary.csv`."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
 LABELS = ("scenario", "estimator", "estimand")
 TERMS = ("linear_term", "interaction", "remainder", "plugin_bias")
 BY_TIME = tuple(
     f"{name}_by_time" for name in ("score", "epsilon", "update", "max_weight", "prediction_min", "prediction_max")
 )
-TEXT = ("scale", "se_method", "status", "message", "method")
+EXTRA = "extra_"  # what starts the name of a number that a plugin returned
 
-# What follows a row's key, in order.
-VALUES = (
-    *("truth", "truth_error", "scale", "estimate", "se", "se_method", "ci_lower", "ci_upper", "status", "message"),
-    *TERMS,
-    *("reference_error", "outcome_error", "propensity_error", "max_weight", "clipped_share"),
-    *BY_TIME,
-    *("influence_gap", "influence_rmse", "method", "level", "efficient_sd", "linear_term_error"),
-    *("rounds", "score_eif", "score_propensity", "score_outcome", "remainder_left"),
-)
 
-NEEDS_TRUTH = (
-    *("truth", "truth_error", *TERMS, "reference_error", "outcome_error", "propensity_error"),
-    *("influence_gap", "influence_rmse", "efficient_sd", "linear_term_error", "remainder_left"),
+@dataclass(frozen=True)
+class Column:
+    """A column of the rows, after their key. One that `yields` lets a grid key have its name, and then ends in `_`."""
+
+    name: str
+    kind: Literal["number", "text", "by time"] = "number"
+    needs_truth: bool = False
+    yields: bool = False
+
+
+def _of_truth(*names: str) -> Iterator[Column]:
+    return (Column(name, needs_truth=True) for name in names)
+
+
+# Those that any method may fill, in order. A method declares its own.
+COMMON = (
+    *_of_truth("truth", "truth_error"),
+    *(Column("scale", "text"), Column("estimate"), Column("se"), Column("se_method", "text")),
+    *(Column("ci_lower"), Column("ci_upper"), Column("status", "text"), Column("message", "text")),
+    *_of_truth(*TERMS, "reference_error", "outcome_error", "propensity_error"),
+    *(Column("max_weight"), Column("clipped_share")),
+    *(Column(name, "by time") for name in BY_TIME),
+    *_of_truth("influence_gap", "influence_rmse"),
+    *(Column("method", "text"), Column("level")),
+    *_of_truth("efficient_sd", "linear_term_error"),
+    Column("interval_df", yields=True),
+    Column("null", yields=True),
+    Column("efficient_sd_error", needs_truth=True, yields=True),
+    Column("nonlinear_term", needs_truth=True, yields=True),
+    Column("terms_note", "text", needs_truth=True, yields=True),
 )
 
 MEASURES = (
@@ -43,5 +67,16 @@ _SUMMARIES = (
 
 # Names that a grid key cannot take.
 RESERVED = frozenset(
-    (*LABELS, "replicate", *VALUES, "replicates", "failed", "warned", "median_bias", "mad", *_MARKS, *_SUMMARIES)
+    (
+        *LABELS,
+        "replicate",
+        *(column.name for column in COMMON if not column.yields),
+        "replicates",
+        "failed",
+        "warned",
+        "median_bias",
+        "mad",
+        *_MARKS,
+        *_SUMMARIES,
+    )
 ) | {f"{name}_mcse" for name in _SUMMARIES}

@@ -124,6 +124,8 @@ def located(place: Place) -> Iterator[None]:
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:
     by_lower = {choice.lower(): choice for choice in choices}
+    if len(name) > 3 and len(begun := [key for key in by_lower if key.startswith(name.lower())]) == 1:
+        return by_lower[begun[0]]
     matches = difflib.get_close_matches(name.lower()[:100], by_lower, n=1, cutoff=0.5)
     return by_lower[matches[0]] if matches else None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -36,20 +35,25 @@ class Issues:
             for index, message in found.items():
                 record(int(replicates[index]), message)
 
-    def _all(self, seen: set[Issues]) -> Iterator[Issues]:
-        if self not in seen:
-            seen.add(self)
-            for source in self.sources:
-                yield from source._all(seen)
-            yield self
+    def _all(self) -> list[Issues]:
+        """These and all that they rest on, each after its sources. A chain of 200 times is too deep to recurse."""
+        ordered, seen, stack = [], {self}, [(self, iter(self.sources))]
+        while stack:
+            source = next(stack[-1][1], None)
+            if source is None:
+                ordered.append(stack.pop()[0])
+            elif source not in seen:
+                seen.add(source)
+                stack.append((source, iter(source.sources)))
+        return ordered
 
     def failed(self) -> dict[int, str]:
         """The earliest failure of each replicate that has one."""
-        return {index: message for each in reversed(list(self._all(set()))) for index, message in each.failures.items()}
+        return {index: message for each in reversed(self._all()) for index, message in each.failures.items()}
 
     def warned(self) -> dict[int, str]:
         merged: dict[int, dict[str, None]] = {}
-        for each in self._all(set()):
+        for each in self._all():
             for index, messages in each.warnings.items():
                 merged.setdefault(index, {}).update(messages)
         return {index: _joined(list(messages)) for index, messages in merged.items()}

@@ -2,136 +2,136 @@
 
 ψ̂ − ψ_0  =  P_n φ_0  +  (P_n − P_0)(φ̂ − φ_0)  +  (ψ̂ − ψ_0 + P_0 φ̂)  +  (−P_n φ̂)
             linear_term   interaction               remainder            plugin_bias
+
+An estimate that comes from no fitted influence function gets the first, and the rest as `nonlinear_term`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.core.arrays import Array, row_mean
-from simstudy_tmle.diagnostics import integrals
-from simstudy_tmle.diagnostics.reference import oracle_of, quadrature_of, records_of, true_influence
-from simstudy_tmle.estimation import plain
+from simstudy_tmle.core.arrays import Array, linear, row_mean, total
+from simstudy_tmle.core.issues import Issues
+from simstudy_tmle.diagnostics.reference import oracle_of, true_influence
+from simstudy_tmle.diagnostics.surveys import take_surveys
+from simstudy_tmle.diagnostics.truth import Truth
 from simstudy_tmle.estimation.estimate import Estimate
-from simstudy_tmle.estimation.influence import MeanFit, true_functions
-from simstudy_tmle.model.study import Cell, Estimand
-from simstudy_tmle.process import contrasts
-from simstudy_tmle.process.integration.integrate import error_of_sets
-from simstudy_tmle.process.quantiles import quantile_law
+from simstudy_tmle.estimation.functional import Fitted, Survey, Totals, parts_of
+from simstudy_tmle.model.analysis import Analysis
+from simstudy_tmle.model.study import Cell
+from simstudy_tmle.process.integration.tally import error_of_sets
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.process.truth import Truth
 
-Case = tuple[Estimand, Truth, Estimate]
-
-ERROR_POINTS = 8192  # for the nuisance errors, when the population is a sample
+Case = tuple[Analysis, Truth, Estimate]
 
 
-def decompose(cell: Cell, rows: Rows, cases: Sequence[Case]) -> None:
-    """Add the terms to each estimate's columns."""
-    targets: dict[MeanFit, integrals.Target] = {}
-    for estimand, truth, estimate in cases:
-        if estimate.plug_in:
-            estimate.columns |= _plain(cell, estimand, truth, estimate.plug_in)
-        for fit, mean, value in zip(estimate.fits, estimand.means, truth.means, strict=False):
-            functions = true_functions(oracle_of(cell.process), mean, truth.treated_share)
-            targets.setdefault(fit, integrals.Target(functions, value, truth.treated_share))
-    if not targets:
-        return
-    totals = _integrate(cell, targets)
-    for estimand, truth, estimate in (case for case in cases if case[2].fits):
-        true = true_influence(cell.process, estimand, truth.means, truth.treated_share, rows)
-        columns = _causal(estimand, truth, estimate, true, targets, totals)
-        unusable = {
-            i: text
-            for fit in estimate.fits
-            for i, text in {**fit.functions.weights.issues.failed(), **fit.issues.failed()}.items()
+def decompose(cell: Cell, rows: Rows, cases: Sequence[Case]) -> list[dict[str, Array]]:
+    """The terms of each estimate. Where they are blank for a reason of their own, `terms_note` gives it."""
+    oracle, decomposition = oracle_of(cell.process), cell.decomposition
+    assert decomposition
+    surveys: dict[Fitted, list[Survey]] = {}
+    for analysis, truth, estimate in cases:
+        if estimate.make_fits:
+            estimate.fits = estimate.make_fits()
+        if not is_explained(estimate):
+            continue
+        for fit, part, true in zip(estimate.fits, parts_of(analysis.estimand), truth.parts, strict=True):
+            if fit not in surveys:
+                surveys[fit] = part.surveys(fit, oracle, true, decomposition)
+    totals = take_surveys(surveys, cell.seed)
+    return [_Case(cell, rows, *case).columns(totals) for case in cases]
+
+
+def is_explained(estimate: Estimate) -> bool:
+    return bool(estimate.fits) and all(fit.has_terms for fit in estimate.fits)
+
+
+@dataclass
+class _Case:
+    cell: Cell
+    rows: Rows
+    analysis: Analysis
+    truth: Truth
+    estimate: Estimate
+
+    def columns(self, totals: Mapping[Fitted, Totals]) -> dict[str, Array]:
+        columns, error = self._linear(), self.estimate.value - self.truth.value
+        rest = error - columns["linear_term"]
+        trouble = Issues()
+        if not is_explained(self.estimate):
+            columns["nonlinear_term"] = rest
+            trouble.fail(~np.isfinite(rest), "a true function is not finite")
+            return _blanked(columns, list(columns), trouble)
+
+        fits, has_fits = self.estimate.fits, self.estimate.has_fits
+        terms = self._others(totals, error, columns["linear_term"]) | _nuisance_errors([totals[fit] for fit in fits])
+        trouble.sources += [issues for fit in fits for issues in (fit.issues, fit.influence_issues)]
+        trouble.fail(~np.isfinite(terms["interaction"]), "a weight or a true function is not finite")
+        if has_fits is None:
+            return _blanked(columns | terms, [*columns, *terms], trouble)
+        columns = _blanked(columns | terms, list(terms), trouble)
+        columns["terms_note"][~has_fits] = None
+        return columns | {"nonlinear_term": np.where(np.isnan(columns["interaction"]), rest, np.nan)}
+
+    def _linear(self) -> dict[str, Array]:
+        estimand, process, truths = self.analysis.estimand, self.cell.process, self.truth.parts
+
+        def compute() -> dict[str, Array]:
+            true = true_influence(process, estimand, truths, self.rows)
+            error = np.zeros(len(true))
+            if true.shape[1] > 1:
+                error = np.linalg.norm(true[:, 0] - true[:, 1], axis=-1) / (2 * true.shape[-1])
+            return {"linear_term": true.mean(axis=(1, 2)), "linear_term_error": error}
+
+        return dict(self.rows.cached(("linear term", estimand), (), compute))
+
+    def _others(self, totals: Mapping[Fitted, Totals], error: Array, linear_term: Array) -> dict[str, Array]:
+        estimand, fits, oracle = self.analysis.estimand, self.estimate.fits, oracle_of(self.cell.process)
+        value, slopes = estimand.at([fit.estimate for fit in fits])
+        recentred = value.ravel() - self.estimate.value  # φ̂ is centred at the estimate, which a plugin's fits are not
+        sample_mean = linear(slopes, [fit.influence_mean for fit in fits]).ravel() + recentred
+
+        by_count: dict[int, Array] = {}  # populations with as many sets share their points
+        for fit, part, true, slope in zip(fits, parts_of(estimand), self.truth.parts, slopes, strict=True):
+            sets = slope * part.population_mean(fit, oracle, true, totals[fit], self.cell.seed)
+            by_count[sets.shape[-1]] = by_count.get(sets.shape[-1], 0.0) + sets[:, 0]
+        population_mean = total(sets.mean(axis=-1) for sets in by_count.values()) + recentred
+        terms = {
+            "interaction": sample_mean - linear_term - population_mean,
+            "remainder": error + population_mean,
+            "plugin_bias": -sample_mean,
+            "reference_error": np.sqrt(total(error_of_sets(sets) ** 2 for sets in by_count.values())),
         }
-        for index in np.flatnonzero(~np.isfinite(columns["interaction"])).tolist():
-            unusable.setdefault(index, "a weight or a true function is not finite")
-        for index, message in unusable.items():
-            estimate.issues.warn(index, f"no decomposition: {message}")
-        blank = np.isin(np.arange(rows.shape[0]), list(unusable))
-        estimate.columns |= {name: np.where(blank, np.nan, values) for name, values in columns.items()}
+        if any("correction" in totals[fit] for fit in fits):
+            left = [_correction_left(fit, totals[fit]) for fit in fits]
+            terms["remainder_left"] = terms["remainder"] + linear(slopes, left).ravel()
+        return terms
 
 
-def _integrate(cell: Cell, targets: dict[MeanFit, integrals.Target]) -> dict[MeanFit, integrals.Totals]:
-    assert cell.decomposition
-    regimes = tuple(dict.fromkeys(mean.regime for estimand in cell.estimands for mean in estimand.means))
-    size = cell.decomposition.size
-    if cell.decomposition.population == "quadrature":
-        points = quadrature_of(cell.process, regimes, size, cell.seed)
-        return integrals.integrate(targets, points, [integrals.by_quadrature, integrals.nuisance_errors])
-    errors = integrals.integrate(
-        targets, quadrature_of(cell.process, regimes, ERROR_POINTS, cell.seed), [integrals.nuisance_errors]
-    )
-    totals = integrals.integrate(targets, records_of(cell.process, size, cell.seed), [integrals.by_records])
-    return {fit: totals[fit] | errors[fit] for fit in targets}
+def _correction_left(fit: Fitted, totals: Totals) -> Any:
+    """(P_n − P_0) of what a method takes off the influence function."""
+    if "correction" not in totals:
+        return 0.0
+    return row_mean(fit.influence - fit.variance_terms) - row_mean(totals["correction"][:, None])
 
 
-def _terms(error: Array, linear: Array, sample_mean: Array, population_sets: Array) -> dict[str, Array]:
-    """From P_n φ_0, P_n φ̂, and P_0 φ̂ on each of the population's sets."""
-    population_mean = population_sets.mean(axis=-1)
-    return {
-        "linear_term": linear,
-        "interaction": sample_mean - linear - population_mean,
-        "remainder": error + population_mean,
-        "plugin_bias": -sample_mean,
-        "reference_error": error_of_sets(population_sets),
-    }
+def _nuisance_errors(totals: Sequence[Totals]) -> dict[str, Array]:
+    errors = {}
+    for name in ("outcome", "propensity"):
+        if having := [each for each in totals if name in each]:
+            squares = total(each[name].sum(axis=-1) for each in having)
+            errors[f"{name}_error"] = np.sqrt(squares / total(each[f"{name} mass"].sum(axis=-1) for each in having))
+    return errors
 
 
-def _causal(
-    estimand: Estimand,
-    truth: Truth,
-    estimate: Estimate,
-    true: Array,
-    targets: dict[MeanFit, integrals.Target],
-    totals: dict[MeanFit, integrals.Totals],
-) -> dict[str, Array]:
-    fits, means = estimate.fits, [fit.estimate for fit in estimate.fits]
-    slopes = contrasts.gradient(estimand.kind, means)
-
-    def contrast(values: Sequence[Any]) -> Array:
-        return contrasts.linear(slopes, values)[:, 0]
-
-    # φ̂ is centred at the estimate. Only a plugin's differs from that of the fits.
-    recentred = (contrasts.combine(estimand.kind, means).ravel() - estimate.value)[:, None]
-    sets = [
-        totals[fit]["remainder"][:, None] + targets[fit].share_ratio(fit) * (value - fit.estimate)
-        for fit, value in zip(fits, truth.means, strict=True)
-    ]
-    sample_mean = contrast([row_mean(fit.influence) for fit in fits]) + recentred
-    columns = _terms(
-        estimate.value - truth.value, true.mean(axis=(1, 2)), sample_mean.ravel(), contrast(sets) + recentred
-    )
-    columns["linear_term_error"] = np.linalg.norm(true[:, 0] - true[:, -1], axis=-1) / (2 * true.shape[-1])
-    for name in (name for name in ("outcome", "propensity") if name in totals[fits[0]]):
-        squares, mass = (sum(totals[fit][key].sum(axis=-1) for fit in fits) for key in (name, f"{name} mass"))
-        columns[f"{name}_error"] = np.sqrt(squares / mass)
-    if fits[0].correction:
-        left = [
-            row_mean(fit.influence - fit.variance_terms) - row_mean(totals[fit]["correction"][:, None]) for fit in fits
-        ]
-        columns["remainder_left"] = columns["remainder"] + contrast(left).ravel()
-    return columns
-
-
-def plain_true_influence(estimand: Estimand, truth: Truth, x: Array) -> Array:
-    q = estimand.probability
-    sparsity = np.sqrt(truth.variance / (q * (1 - q))) if q else None
-    return plain.influence_function(estimand, x, truth.value, truth.means[0] if truth.means else None, sparsity)
-
-
-def _plain(cell: Cell, estimand: Estimand, truth: Truth, plug_in: plain.PlugIn) -> dict[str, Array]:
-    """P_0 φ̂ has a closed form, so no population is needed."""
-    value = plug_in.estimate[:, 0]
-    if estimand.kind == "quantile":
-        below = quantile_law(cell.process, str(estimand.variable), cell.seed).cdf(value[:, 0])
-        sets = (plug_in.q - below) * plug_in.sparsity[:, 0]
-    else:
-        sets = truth.value - value + (estimand.kind == "variance") * (truth.means[0] - plug_in.mean[:, 0]) ** 2
-    linear = row_mean(plain_true_influence(estimand, truth, plug_in.x)).ravel()
-    return _terms(value.ravel() - truth.value, linear, row_mean(plug_in.influence).ravel(), sets)
+def _blanked(columns: dict[str, Array], names: Sequence[str], trouble: Issues) -> dict[str, Array]:
+    notes = np.full(len(columns["linear_term"]), None, dtype=object)
+    if failed := trouble.failed():
+        notes[list(failed)] = list(failed.values())
+        is_blank = np.isin(np.arange(len(notes)), list(failed))
+        columns |= {name: np.where(is_blank, np.nan, columns[name]) for name in names}
+    return columns | {"terms_note": notes}

@@ -9,22 +9,21 @@ so only a product of two errors is left to integrate. Nothing here knows which m
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.core.arrays import Array, masked
+from simstudy_tmle.core.arrays import Array, masked, total
 from simstudy_tmle.diagnostics.gaps import Gap, gap_of
-from simstudy_tmle.estimation.influence import Functions, MeanFit, next_value
-from simstudy_tmle.estimation.laws import Binary, Law
-from simstudy_tmle.estimation.weights import Weights
-from simstudy_tmle.process.population import Piece, Population
+from simstudy_tmle.estimation.functional import Totals
+from simstudy_tmle.estimation.influence import Functions, next_value
+from simstudy_tmle.estimation.mean_fit import MeanFit
+from simstudy_tmle.estimation.weighting.laws import Binary, Law
+from simstudy_tmle.estimation.weighting.weights import Weights
+from simstudy_tmle.process.population import Piece
 from simstudy_tmle.process.rows import Rows
-
-VALUES_AT_ONCE = 2**17
-FEWEST_POINTS = 512
 
 
 @dataclass(frozen=True)
@@ -33,42 +32,11 @@ class Target:
 
     functions: Functions
     value: float
-    treated_share: float
 
     def share_ratio(self, fit: MeanFit) -> Any:
-        """P_0 of the weight that `att` puts on each row; 1 for other estimands."""
-        fitted = fit.functions.weights.treated_share
-        return 1.0 if fitted is None else self.treated_share / fitted
-
-
-Totals = dict[str, Array]
-Integrand = Callable[[MeanFit, Target, Piece], Totals]
-
-
-def integrate(
-    targets: Mapping[MeanFit, Target], population: Population, integrands: Sequence[Integrand]
-) -> dict[MeanFit, Totals]:
-    """Each integral with the axes (replicate, set): the mean over folds, weighted by their sizes.
-
-    The pieces are the outer loop, so that fits which scenarios share predict each piece once, in cache.
-    """
-    shares = {fit: _fold_shares(fit.rows) for fit in targets}
-    members = max(share.size for share in shares.values())
-    totals: dict[MeanFit, Totals] = {fit: {} for fit in targets}
-    for kept in population.pieces(max(2 ** int(np.log2(VALUES_AT_ONCE / members)), FEWEST_POINTS)):
-        piece = kept.fresh()
-        for fit, target in targets.items():
-            for name, sums in (item for integrand in integrands for item in integrand(fit, target, piece).items()):
-                total = totals[fit].setdefault(name, np.zeros((fit.rows.shape[0], population.sets)))
-                total[:, piece.sets] += (shares[fit] * sums).sum(axis=1)
-        piece.rows.scratch.clear()  # now, so that the next piece gets the same, cached, memory
-    return totals
-
-
-def _fold_shares(rows: Rows) -> Array:
-    if rows.fold is None:
-        return np.ones((rows.shape[0], 1, 1))
-    return (rows.fold == np.arange(rows.fold.max() + 1)[:, None]).mean(axis=-1, keepdims=True)
+        """P_0 of the weight that the fit puts on each row of the target population."""
+        true, fitted = self.functions.subgroup, fit.functions.subgroup
+        return true.share / fitted.share if true and fitted else 1.0
 
 
 def _stops(functions: Functions, piece: Piece) -> list[tuple[int, Rows, Rows, Any]]:
@@ -78,12 +46,12 @@ def _stops(functions: Functions, piece: Piece) -> list[tuple[int, Rows, Rows, An
     def compute() -> list[tuple[int, Rows, Rows, Any]]:
         rows, weights = piece.under(mean.regime)
         return [
-            (index, policy.path(rows), branch, masked(weights * chance, rows.at_risk(index)))
+            (index, policy.path(rows), branch, masked(weights * chance, rows.enrolled().at_risk(index)))
             for index in range(mean.horizon)
             for branch, chance in policy.branches(rows, index)
         ]
 
-    return piece.rows.cached(("stops", mean), (), compute)
+    return piece.rows.cached(("stops", mean.regime, mean.horizon), (), compute)
 
 
 def _true_probability(true: Functions, view: Rows, index: int) -> Array:
@@ -95,20 +63,24 @@ def _true_probability(true: Functions, view: Rows, index: int) -> Array:
 
 
 def _ratio(fitted: Functions, true: Functions, view: Rows, index: int) -> Any:
-    """ρ_t. Among the treated, ρ_0 is the true propensity over the sample's treated share."""
+    """ρ_t. In a subgroup, ρ_0 is the true probability of being in it over its share of the sample."""
     if index >= 0:
         return _true_probability(true, view, index) * fitted.weights.inverse(view, index)
-    if not fitted.mean.among_treated:
+    if not fitted.subgroup:
         return 1.0
-    law = true.weights.laws[0][0]
-    assert isinstance(law, Binary)
-    return law.one(view) / fitted.weights.treated_share
+    chances = (
+        members * math.prod(law.probability(case) for law in true.weights.tilted)
+        for case, members in fitted.subgroup.cases(view)
+    )
+    return total(chances) / fitted.subgroup.share
 
 
 def _fall_in_ratio(fitted: Functions, true: Functions, before: Rows, branch: Rows, index: int) -> Array:
     def compute() -> Array:
         earlier, later = _ratio(fitted, true, before, index - 1), _ratio(fitted, true, branch, index)
-        return earlier - later if np.ndim(earlier) else np.subtract(earlier, later, out=later)
+        if np.ndim(earlier):
+            return earlier - later
+        return np.subtract(earlier, later, out=later)
 
     return branch.cached((fitted.weights, "fall", index), None, compute)
 
@@ -128,7 +100,7 @@ def by_quadrature(fit: MeanFit, target: Target, piece: Piece) -> Totals:
 def by_records(fit: MeanFit, target: Target, piece: Piece) -> Totals:
     """P_0 φ_0 is 0, so the records need only give the mean of φ̂ − φ_0."""
     (rows, weight), functions = piece.under(None), fit.functions
-    key = ("true influence", functions.mean, target.value)
+    key = ("true influence on records", functions.mean, target.value)
     true = rows.cached(key, None, lambda: target.functions.influence(rows.fresh(), target.value), lasting=True)
     values = functions.influence(rows, fit.estimate) - true - target.share_ratio(fit) * (target.value - fit.estimate)
     weights = np.broadcast_to(weight, rows.shape)
@@ -136,7 +108,7 @@ def by_records(fit: MeanFit, target: Target, piece: Piece) -> Totals:
     if fit.correction:
         follows = functions.policy.followed(rows, 0)
         totals["correction"] = piece.sums(
-            weights, fit.correction(rows, follows, next_value(rows, 0, functions.policy, None))
+            weights, fit.correction(rows, follows, next_value(rows, functions.mean, 0, None))
         )
     return totals
 

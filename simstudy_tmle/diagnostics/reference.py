@@ -1,39 +1,31 @@
-"""The truth of a cell: its true values, its true functions and its reference populations."""
+"""The truth of a cell: each estimand's true value, true influence function and efficiency bound."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
-from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.arrays import Array, linear
 from simstudy_tmle.core.errors import Place, Problem, Problems, StudyError, located
-from simstudy_tmle.diagnostics.bound import efficiency_bound
-from simstudy_tmle.estimation.influence import true_functions
+from simstudy_tmle.diagnostics.bound import Bound, efficiency_bound
+from simstudy_tmle.diagnostics.truth import Truth, true_value
+from simstudy_tmle.estimation.functional import Estimable, TruePart, parts_of
+from simstudy_tmle.model.estimand import Estimand
 from simstudy_tmle.model.layout import Process
-from simstudy_tmle.model.study import Cell, Estimand, Mean
-from simstudy_tmle.process import contrasts, population
+from simstudy_tmle.model.nuisance import Model
+from simstudy_tmle.model.study import Cell
 from simstudy_tmle.process.integration.expectation import Conditional
 from simstudy_tmle.process.oracle import Oracle, Underivable
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.process.truth import Truth, true_value
 
-
-@dataclass(frozen=True)
-class Reference:
-    """`obstacle` says why the true influence function cannot be derived, if it cannot."""
-
-    truths: tuple[Truth, ...]
-    obstacle: str | None
+Reference = dict[Estimand, Truth]
+MOST_TIMES_UNASKED = 5  # past it, deriving takes seconds, for a bound that would take more
 
 
 @lru_cache(maxsize=16)
 def oracle_of(process: Process) -> Oracle:
     return Oracle(process)
-
-
-quadrature_of = lru_cache(maxsize=2)(population.quadrature)
-records_of = lru_cache(maxsize=1)(population.records)
 
 
 def references_of(cells: Iterable[Cell]) -> list[Reference]:
@@ -47,34 +39,39 @@ def references_of(cells: Iterable[Cell]) -> list[Reference]:
 
 
 def reference_of(cell: Cell) -> Reference:
-    truths = [true_value(cell.process, estimand, cell.seed) for estimand in cell.estimands]
+    """For the estimands of the cell's analyses."""
+    estimands = dict.fromkeys(analysis.estimand for analysis in cell.analyses)
+    truths = {estimand: true_value(cell.process, estimand, cell.seed) for estimand in estimands}
     _check_oracle_models(cell)
-    wanted = bool(cell.decomposition or cell.empirical_influence)
-    if not wanted and len(cell.process.layout.steps) > 5:  # deriving takes seconds, for a bound that would take more
-        return Reference(tuple(truths), None)
-    if obstacle := obstacle_of(cell):
-        return Reference(tuple(truths), obstacle)
-    derived = _true_functions(cell)
-    closed = not any(function.expectation.dimensions for function in derived)
-    if wanted or all(function.points for function in derived):
-        truths = [
-            replace(truth, variance=_bound(cell.process, estimand, truth.means, truth.treated_share, closed, cell.seed))
-            if estimand.means
-            else truth
-            for estimand, truth in zip(cell.estimands, truths, strict=True)
-        ]
-    return Reference(tuple(truths), None)
+    return {estimand: _with_bound(cell, estimand, truth) for estimand, truth in truths.items()}
 
 
-def _true_functions(cell: Cell) -> list[Conditional]:
-    oracle = oracle_of(cell.process)
-    return [function for estimand in cell.estimands for mean in estimand.means for function in oracle.derive(mean)]
+def _with_bound(cell: Cell, estimand: Estimand, truth: Truth) -> Truth:
+    if len(truth.parts) == 1 and (variance := truth.parts[0].variance) is not None:
+        [slope] = estimand.at([truth.parts[0].value])[1]
+        return replace(truth, bound=Bound(float(slope) ** 2 * variance))
+    is_wanted = bool(cell.decomposition or cell.empirical_influence)
+    if not is_wanted and len(cell.process.layout.steps) > MOST_TIMES_UNASKED:
+        return truth
+    if obstacle := obstacle_of(cell, estimand):
+        return replace(truth, obstacle=obstacle)
+    derived = _true_functions(cell.process, estimand)
+    if not is_wanted and not all(function.points for function in derived):
+        return truth
+    is_closed = not any(function.expectation.dimensions for function in derived)
+    return replace(truth, bound=_bound(cell.process, estimand, truth.parts, is_closed, cell.seed))
 
 
-def obstacle_of(cell: Cell) -> str | None:
+def _true_functions(process: Process, estimand: Estimand) -> list[Conditional]:
+    return [function for part in parts_of(estimand) for function in part.derive(oracle_of(process))]
+
+
+def obstacle_of(cell: Cell, estimand: Estimand) -> str | None:
     """Why the true influence function cannot be derived. It is an error if the study asks for what needs it."""
+    if not estimand.parts:
+        return "a constant has no influence function"
     try:
-        _true_functions(cell)
+        _true_functions(cell.process, estimand)
     except Underivable as error:
         message = f"the true influence function cannot be derived, because {error}"
         if cell.empirical_influence:
@@ -86,41 +83,36 @@ def obstacle_of(cell: Cell) -> str | None:
 
 
 def _check_oracle_models(cell: Cell) -> None:
-    oracle, means = oracle_of(cell.process), {mean for estimand in cell.estimands for mean in estimand.means}
     for analysis in cell.analyses:
-        for role in ("outcome", "propensity", "censoring"):
-            for index, model in enumerate(getattr(analysis, role)):
-                if model and model.learner == "oracle":
-                    with located(model.place):
-                        _derive(oracle, role, index, means)
+        for part in parts_of(analysis.estimand):
+            for role, need in part.needs.items():
+                for model in analysis.models_of(need):
+                    if model and model.learner == "oracle":
+                        _derive(cell.process, part, role, model)
 
 
-def _derive(oracle: Oracle, role: str, index: int, means: set[Mean]) -> None:
-    try:
-        if role != "outcome":
-            (oracle.treatment if role == "propensity" else oracle.censoring)(index)
-        for mean in (mean for mean in means if role == "outcome" and index < mean.horizon):
-            oracle.regression(mean, index)
-    except Underivable as error:
-        raise Underivable(f"the oracle {role} model cannot be derived, because {error}") from None
+def _derive(process: Process, part: Estimable, role: str, model: Model) -> None:
+    with located(model.place):
+        try:
+            part.derive(oracle_of(process), [role])
+        except Underivable as error:
+            raise Underivable(f"the oracle {part.needs[role].key} model cannot be derived, because {error}") from None
 
 
-def true_influence(
-    process: Process, estimand: Estimand, means: tuple[float, ...], treated_share: float, rows: Rows
-) -> Array:
-    """φ_0 of a causal estimand. Where it needs Sobol points, it has two independent values along the fold axis."""
+def part_influence(process: Process, part: Estimable, truth: TruePart, rows: Rows) -> Array:
+    """φ_0. Where it needs Sobol points, it has two independent values along the fold axis."""
+    return rows.cached(
+        ("true influence", part, truth), None, lambda: part.true_influence(oracle_of(process), truth, rows)
+    )
 
-    def of_mean(index: int) -> Array:
-        mean, value = estimand.means[index], means[index]
-        functions = true_functions(oracle_of(process), mean, treated_share, halves=True)
-        return rows.cached(("true influence", mean, value), None, lambda: functions.influence(rows, value))
 
-    return contrasts.linear(contrasts.gradient(estimand.kind, means), [of_mean(index) for index in range(len(means))])
+def true_influence(process: Process, estimand: Estimand, truths: Sequence[TruePart], rows: Rows) -> Array:
+    pairs = zip(parts_of(estimand), truths, strict=True)
+    slopes = estimand.at([truth.value for truth in truths])[1]
+    return linear(slopes, [part_influence(process, part, truth, rows) for part, truth in pairs])
 
 
 @lru_cache(maxsize=256)
-def _bound(
-    process: Process, estimand: Estimand, means: tuple[float, ...], share: float, closed: bool, seed: int
-) -> float:
-    influence, regimes = partial(true_influence, process, estimand, means, share), [m.regime for m in estimand.means]
-    return efficiency_bound(process, influence, closed, seed, regimes).variance
+def _bound(process: Process, estimand: Estimand, truths: tuple[TruePart, ...], is_closed: bool, seed: int) -> Bound:
+    regimes = dict.fromkeys(mean.regime for mean in estimand.means if mean.layout == process.layout)
+    return efficiency_bound(process, partial(true_influence, process, estimand, truths), is_closed, seed, list(regimes))

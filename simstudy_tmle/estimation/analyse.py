@@ -1,10 +1,9 @@
-"""One analysis of a block: repeated splits, and standard errors by resampling."""
+"""The analyses of a block: their estimates over repeated splits, with standard errors and degrees of freedom."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -12,123 +11,86 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.core.memory import released
 from simstudy_tmle.estimation.estimate import Estimate
-from simstudy_tmle.estimation.point import point_estimates
+from simstudy_tmle.estimation.inference.designs import design_of
+from simstudy_tmle.estimation.inference.resampling import Resampler, jackknife_error
+from simstudy_tmle.estimation.registry import method_of
 from simstudy_tmle.estimation.sample import Sample
-from simstudy_tmle.estimation.weighting_checks import weighting_columns
-from simstudy_tmle.model.sizes import block_size
-from simstudy_tmle.model.study import Analysis, Estimand
+from simstudy_tmle.estimation.settings import DESIGN, REPEATS, RESAMPLES
+from simstudy_tmle.estimation.weighting.checks import weighting_columns
+from simstudy_tmle.model.analysis import Analysis
+from simstudy_tmle.process.rows import Rows
 
 
-def analyse(
-    sample: Sample, analysis: Analysis, estimands: Sequence[Estimand], diagnose: bool = False
-) -> list[Estimate]:
-    """`diagnose` says that the decomposition will follow, so that gcomp fits the propensity anyway."""
-    estimates = _over_repeats(
-        sample, analysis, estimands, partial(weighting_columns, analysis=analysis, diagnose=diagnose)
-    )
-    if analysis.se == "bootstrap":
-        _bootstrap(sample, analysis, estimands, estimates)
-    elif analysis.se == "jackknife":
-        leave_one_out(sample, analysis, estimands, estimates)
-        for estimate in estimates:
-            assert estimate.leave_one_out is not None
-            estimate.se = estimate.leave_one_out.std(axis=-1, ddof=1).ravel() / np.sqrt(sample.rows.shape[2])
+def analyse(sample: Sample, analyses: Sequence[Analysis], diagnose: bool = False) -> list[Estimate]:
+    """`diagnose` says that the decomposition will follow, which fits the weights of every method."""
+    estimates = _over_repeats(sample, analyses, diagnose)
+    pairs = list(zip(analyses, estimates, strict=True))
+    for resampler in _resamplers(sample, [pair for pair in pairs if pair[0].se == "bootstrap"]):
+        resampler.bootstrap()
+    left_out = [pair for pair in pairs if pair[0].se == "jackknife"]
+    for (analysis, estimate), (influence, _) in zip(left_out, leave_one_out(sample, left_out), strict=True):
+        estimate.se = jackknife_error(influence, design_of(analysis, sample.rows.layout), sample.rows)
+    for analysis, estimate in pairs:
+        if analysis.plugin and estimate.df is not None:
+            continue
+        if analysis.interval != "t":
+            estimate.df = None
+        elif estimate.df is None:
+            estimate.df = design_of(analysis, sample.rows.layout).degrees_of_freedom(sample.rows)
     return estimates
 
 
-def _over_repeats(
-    sample: Sample,
-    analysis: Analysis,
-    estimands: Sequence[Estimand],
-    describe: Callable[[Estimate, Estimand], dict[str, Array]] = lambda *_: {},
-) -> list[Estimate]:
-    first = point_estimates(sample, analysis, estimands, 0)
-    for estimate, estimand in zip(first, estimands, strict=True):
-        estimate.columns |= describe(estimate, estimand)
-    if analysis.repeats == 1:
-        return first
-    repeats = [first]
-    for repeat in range(1, analysis.repeats):
+def leave_one_out(sample: Sample, pairs: Sequence[tuple[Analysis, Estimate]]) -> list[tuple[Array, Rows]]:
+    """Each estimate's empirical influence, with the axes (replicate, unit), and the rows in the order of its units."""
+    known = sample.left_out
+    for analysis, estimate in pairs:
+        is_simple = analysis.estimand.is_lone and design_of(analysis, sample.rows.layout).is_independent
+        if estimate not in known and is_simple and estimate.fits and (closed := estimate.fits[0].leave_one_out()):
+            known[estimate] = closed
+    for resampler in _resamplers(sample, [pair for pair in pairs if pair[1] not in known]):
+        for estimate, influence in zip(resampler.estimates, resampler.leave_one_out(), strict=True):
+            known[estimate] = influence, sample.rows
+    return [known[estimate] for _, estimate in pairs]
+
+
+def _resamplers(sample: Sample, pairs: Sequence[tuple[Analysis, Estimate]]) -> list[Resampler]:
+    groups: dict[Hashable, list[tuple[Analysis, Estimate]]] = {}
+    for analysis, estimate in pairs:
+        groups.setdefault((analysis[DESIGN], analysis[RESAMPLES]), []).append((analysis, estimate))
+    return [
+        Resampler(sample, [analysis for analysis, _ in group], [estimate for _, estimate in group], _over_repeats)
+        for group in groups.values()
+    ]
+
+
+def _over_repeats(sample: Sample, analyses: Sequence[Analysis], diagnose: bool | None = None) -> list[Estimate]:
+    """With no `diagnose`, only the values are wanted."""
+    splits = [[_one_split(sample, analysis, 0)] for analysis in analyses]
+    if diagnose is not None:
+        for analysis, [estimate] in zip(analyses, splits, strict=True):
+            if method_of(analysis).describes_weights(analysis, diagnose):
+                estimate.columns |= weighting_columns(estimate.fits, analysis.estimand.is_lone)
+    for repeat in range(1, max(analysis[REPEATS] for analysis in analyses)):
         with released():
-            repeats.append(_another_split(sample, analysis, estimands, repeat))
-    return [_median(each) for each in zip(*repeats, strict=True)]
+            other = sample.fresh()  # so that this split's fits can go when it is done
+            for analysis, found in zip(analyses, splits, strict=True):
+                if repeat < analysis[REPEATS]:
+                    found.append(replace(_one_split(other, analysis, repeat), fits=()))
+            del other
+    return [_median(each) for each in splits]
 
 
-def _another_split(sample: Sample, analysis: Analysis, estimands: Sequence[Estimand], repeat: int) -> list[Estimate]:
-    """On a sample of its own, so that its fits can go when it is done."""
-    other = Sample(sample.rows.fresh(), sample.oracle, sample.split)
-    return [replace(estimate, fits=()) for estimate in point_estimates(other, analysis, estimands, repeat)]
+def _one_split(sample: Sample, analysis: Analysis, repeat: int) -> Estimate:
+    return method_of(analysis).estimate(sample.nuisances(analysis, repeat), analysis)
 
 
 def _median(splits: Sequence[Estimate]) -> Estimate:
+    """The spread between the splits is added to the variance (Chernozhukov and others, 2018)."""
+    if len(splits) == 1:
+        return splits[0]
     values = np.stack([split.value for split in splits])
     value, se = np.median(values, axis=0), None
     if splits[0].se is not None:
         errors = np.array([split.se for split in splits])
         se = np.sqrt(np.median(errors**2 + (values - value) ** 2, axis=0))
-    return Estimate(value, Issues(*(split.issues for split in splits)), se, columns=splits[0].columns)
-
-
-def _refits(
-    sample: Sample,
-    analysis: Analysis,
-    estimands: Sequence[Estimand],
-    replicate: int,
-    count: int,
-    choose: Callable[[Array], Array],
-) -> Array:
-    """The estimates, with the axes (estimand, resample), on the rows that `choose` gives for each resample's number."""
-    bare, rows = replace(analysis, se=None), sample.rows
-    stride = block_size(rows.shape[2], len(rows.columns), rows.layout, [analysis])
-    parts = []
-    for start in range(0, count, stride):
-        with released():
-            chosen = choose(np.arange(start, min(start + stride, count)))
-            parts.append([each.usable() for each in _over_repeats(sample.resample(replicate, chosen), bare, estimands)])
-    return np.concatenate(parts, axis=1)
-
-
-def _worth_refitting(estimates: Sequence[Estimate]) -> list[int]:
-    return np.flatnonzero(np.any([~np.isnan(estimate.usable()) for estimate in estimates], axis=0)).tolist()
-
-
-def _bootstrap(
-    sample: Sample, analysis: Analysis, estimands: Sequence[Estimand], estimates: Sequence[Estimate]
-) -> None:
-    (replicates, _, n), count = sample.rows.shape, analysis.resamples
-    errors = np.full((len(estimates), replicates), np.nan)
-    for replicate in _worth_refitting(estimates):
-        generator = np.random.default_rng(sample.rows.streams[replicate].seed("bootstrap"))
-        choose = partial(_with_replacement, generator, n)
-        for index, values in enumerate(_refits(sample, analysis, estimands, replicate, count, choose)):
-            if failed := int(np.isnan(values).sum()):
-                estimates[index].issues.warn(replicate, "some bootstrap resamples failed, and are left out")
-            if count - failed >= max(count / 2, 2):
-                errors[index, replicate] = np.nanstd(values, ddof=1)
-    for estimate, se in zip(estimates, errors, strict=True):
-        estimate.se = se
-
-
-def _with_replacement(generator: np.random.Generator, n: int, resamples: Array) -> Array:
-    return (generator.random((len(resamples), n)) * n).astype(np.intp)
-
-
-def leave_one_out(
-    sample: Sample, analysis: Analysis, estimands: Sequence[Estimand], estimates: Sequence[Estimate]
-) -> None:
-    """Give each estimate its empirical influence, (n − 1)(ψ̂ − ψ̂ without row j), unless it has it."""
-    if estimates[0].leave_one_out is not None:
-        return
-    if estimates[0].plug_in:
-        for estimate in estimates:
-            estimate.leave_one_out = estimate.plug_in.empirical_influence() if estimate.plug_in else None
-        return
-    replicates, _, n = sample.rows.shape
-    without, kept = np.full((len(estimates), replicates, 1, n), np.nan), np.arange(n - 1)
-    for replicate in _worth_refitting(estimates):
-        without[:, replicate, 0] = _refits(
-            sample, analysis, estimands, replicate, n, lambda j: kept + (kept >= j[:, None])
-        )
-    for estimate, values in zip(estimates, without, strict=True):
-        estimate.issues.warn(np.isnan(values), "a leave-one-out estimate failed")
-        estimate.leave_one_out = (n - 1) * (estimate.value[:, None, None] - values)
+    return Estimate(value, Issues(*(split.issues for split in splits)), se, df=splits[0].df, columns=splits[0].columns)

@@ -7,32 +7,43 @@ from functools import cache
 from typing import Any
 
 from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.memo import Memo
+from simstudy_tmle.estimation.inference.designs import SamplingDesign, design_of
 from simstudy_tmle.estimation.nuisances import Nuisances
+from simstudy_tmle.estimation.settings import CROSS_FIT
+from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.process.oracle import Oracle
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.process.sampling import cross_fitting_folds
 
-# From the setting `folds` and the number of a repeat, to fold numbers and their count.
-Splitter = Callable[[Any, int], tuple[Array, int]]
+# From a design, the setting `folds` and the number of a repeat, to fold numbers and their count.
+Splitter = Callable[[SamplingDesign, Any, int], tuple[Array, int]]
 
 
 class Sample:
+    """`left_out` keeps the empirical influence of each estimate that has needed it."""
+
     def __init__(self, rows: Rows, oracle: Oracle | None = None, splitter: Splitter | None = None) -> None:
         self.rows, self.oracle = rows, oracle
-        self.split = cache(splitter or (lambda folds, repeat: (cross_fitting_folds(rows, folds, repeat), folds)))
-        self._nuisances: dict[tuple[Any, int], Nuisances] = {}
+        self.split = cache(splitter or (lambda design, folds, repeat: (design.folds(rows, folds, repeat), folds)))
+        self.left_out: dict[object, tuple[Array, Rows]] = {}
+        self._nuisances = Memo()
 
-    def nuisances(self, folds: int | str, repeat: int = 0) -> Nuisances:
-        if (folds, repeat) not in self._nuisances:
-            fold, count = (None, 1) if folds == 1 else self.split(folds, repeat)
-            self._nuisances[folds, repeat] = Nuisances(self.rows, fold, count, self.oracle)
-        return self._nuisances[folds, repeat]
+    def nuisances(self, analysis: Analysis, repeat: int = 0) -> Nuisances:
+        if analysis.folds == 1:
+            return self._nuisances(None, lambda: Nuisances(self.rows, self.oracle))
+        way = design_of(analysis, self.rows.layout), analysis.folds, repeat
+        models = analysis[CROSS_FIT]
+        return self._nuisances((way, models), lambda: Nuisances(self.rows, self.oracle, *self.split(*way), models))
+
+    def fresh(self) -> Sample:
+        """The same rows and folds, with no fits."""
+        return Sample(self.rows.fresh(), self.oracle, self.split)
 
     def resample(self, replicate: int, chosen: Array) -> Sample:
         """A block of resamples of one data set. Rows keep their folds, and learners their seeds."""
 
-        def splitter(folds: Any, repeat: int) -> tuple[Array, int]:
-            fold, count = self.split(folds, repeat)
+        def splitter(design: SamplingDesign, folds: Any, repeat: int) -> tuple[Array, int]:
+            fold, count = self.split(design, folds, repeat)
             return fold[replicate, 0][chosen][:, None], count
 
         return Sample(self.rows.take(replicate, chosen), self.oracle, splitter)

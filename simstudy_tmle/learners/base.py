@@ -89,7 +89,7 @@ class Fit(ABC):
 
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
         """For the sandwich: how the sum of `weight * fit(rows)` moves, through the fitted coefficients, with each
-        training row's response and with the logarithm of its weight. It needs a single fold.
+        training row's response and with the logarithm of its weight. The rows have no `fold`.
 
         A fixed function does not move.
         """

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.layout import CONTINUOUS, Layout
-from simstudy_tmle.model.study import Analysis
 
 VALUES_IN_CACHE = 2**17  # of one array over a block's replicates, folds and rows
 VALUES_IN_BLOCK = 2**24

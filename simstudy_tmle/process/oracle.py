@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
-from simstudy_tmle.model.layout import CONTINUOUS, Process
-from simstudy_tmle.model.study import Mean
+from simstudy_tmle.model.estimand import Mean
+from simstudy_tmle.model.layout import CONTINUOUS, Layout, Process
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.expectation import Conditional, Expectation
 from simstudy_tmle.process.intervention import counterfactual
@@ -30,11 +31,23 @@ class Oracle:
         self.process, self.layout = process, process.layout
         self._once = Memo()
 
+    def under(self, layout: Layout) -> Oracle:
+        """The same process, with other roles."""
+        if layout == self.layout:
+            return self
+        return self._once(layout, lambda: Oracle(replace(self.process, layout=layout)))
+
     def regression(self, mean: Mean, index: int) -> Conditional:
-        """Q_t: the mean outcome given the history and treatment at a step, under the regime from then on."""
-        mean = Mean(mean.regime, mean.horizon)
-        last = index == mean.horizon - 1
-        return self._once(("regression", None if last else mean, index), lambda: self._regression(mean, index))
+        """Q_t: the mean response given the history and treatment at a step, under the regime from then on."""
+        later = None if index == mean.horizon - 1 else (mean.regime.rules, mean.horizon, mean.response)
+        return self._once(("regression", mean.final, later, index), lambda: self._regression(mean, index))
+
+    def given_history(self, target: Node) -> Conditional:
+        """The mean of an expression given the columns before the first treatment, with no intervention."""
+        known = self.layout.steps[0].history
+        return self._once(
+            ("given history", target), lambda: self._given(known, list(self.process.variables), target, 0)
+        )
 
     def treatment(self, index: int) -> list[Conditional]:
         """The probabilities of the levels from 1, or the density at the treatment in the rows."""
@@ -45,13 +58,28 @@ class Oracle:
         name = str(step.censoring)
         return self._once(("censoring", index), lambda: self._mechanism(name, step.known, index, [Name(name)]))
 
-    def derive(self, mean: Mean) -> list[Conditional]:
-        """All that the true influence function of a mean needs."""
+    def participation(self) -> list[Conditional]:
+        step = self.layout.steps[0]
+        name = str(step.participation)
+        if later := [
+            each.name for each in self.process.variables if name in each.parents and each.name in step.history
+        ]:
+            raise Underivable(f"the covariate '{later[0]}' depends on '{name}'")
+        return self._once("participation", lambda: self._mechanism(name, step.history, -1, [Name(name)]))
+
+    def derive(self, mean: Mean, roles: Collection[str]) -> list[Conditional]:
+        """The true functions of these roles, for a mean."""
         functions = []
         for index, step in enumerate(self.layout.steps[: mean.horizon]):
-            functions += self.treatment(index) if step.treatment else []
-            functions += self.censoring(index) if step.censoring else []
-            functions.append(self.regression(mean, index))
+            wanted = set(step.mechanisms) & set(roles)
+            if "participation" in wanted:
+                functions += self.participation()
+            if "propensity" in wanted:
+                functions += self.treatment(index)
+            if "censoring" in wanted:
+                functions += self.censoring(index)
+            if "outcome" in roles:
+                functions.append(self.regression(mean, index))
         return functions
 
     @cached_property
@@ -59,11 +87,14 @@ class Oracle:
         return draw(self.process, 0, 512, [0])
 
     def _regression(self, mean: Mean, index: int) -> Conditional:
-        known = self.layout.steps[index].known
-        variables, target = counterfactual(self.process, mean, index)
+        return self._given(self.layout.steps[index].known, *counterfactual(self.process, mean, index), index)
+
+    def _given(self, known: Collection[str], variables: list[Variable], target: Node, index: int) -> Conditional:
         unknown = [variable for variable in variables if variable.name not in known]
         for name in self._random_ancestors(unknown, target):
-            if seen := sorted(self._reach[name] & set(known)):
+            if name == self.layout.participation:
+                raise Underivable(f"the outcome depends on '{name}' itself")
+            if seen := sorted(self._reach.get(name, set()) & set(known)):
                 raise Underivable(f"the hidden variable '{name}' reaches both '{seen[0]}' and the outcome")
         return Conditional(Expectation(unknown, target), index, self._pilot)
 
@@ -80,9 +111,15 @@ class Oracle:
 
     def _mechanism(self, name: str, known: Collection[str], index: int, targets: list[Node]) -> list[Conditional]:
         unknown = [variable for variable in self.process.variables if variable.name not in known]
+        if name != self.layout.participation:  # the other laws are those within the trial
+            unknown = [
+                replace(each, tree=Number(1.0)) if each.name == self.layout.participation else each for each in unknown
+            ]
         for cause in (cause for cause in self._random_ancestors(unknown, targets[0]) if cause != name):
             if cause in self.layout.columns:
-                raise Underivable(f"'{name}' depends on '{cause}', which comes after that time's treatment")
+                raise Underivable(
+                    f"'{name}' depends on '{cause}', which is not among the columns that its model may use"
+                )
             if others := sorted(self._reach[cause] - {name}):
                 raise Underivable(f"the hidden variable '{cause}' reaches both '{name}' and '{others[0]}'")
         return [Conditional(Expectation(unknown, target), index, self._pilot, MECHANISM_POINTS) for target in targets]

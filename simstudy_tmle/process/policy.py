@@ -76,7 +76,8 @@ class Policy:
         token = self.regime.digest
 
         def view() -> Rows:
-            return rows.setting(rows.cached(("path", token), None, lambda: self._set_treatments(rows), True), token)
+            treatments = rows.cached(("path", token), None, lambda: self._set_treatments(rows), lasting=True)
+            return rows.enrolled().setting(treatments, token)
 
         return rows.cached(("path", token), None, view)
 
@@ -96,6 +97,7 @@ class Policy:
         step, rule = self.layout.steps[index], self.regime.rules[index]
         if not self.stochastic or not rule or not step.treatment:
             return [(self.path(rows), 1.0)]
+        rows = rows.enrolled()
         if step.levels:
             return [
                 (rows.setting({step.treatment: np.float64(level)}), masked(law(rows), rows.at_risk(index)))
@@ -142,13 +144,17 @@ class Policy:
     def _agreement(self, rows: Rows, index: int) -> Any:
         for stop in range(STRIDE, index, STRIDE):
             self.agreement(rows, stop)
-        earlier, step = self.agreement(rows, index - 1), self.layout.steps[index]
+        return self.agreement(rows, index - 1) * self.chance(rows, index)
+
+    def chance(self, rows: Rows, index: int) -> Any:
+        """The regime's probability of the rows' treatment at one step."""
+        step = self.layout.steps[index]
         if not step.treatment or not step.levels:
-            return earlier
+            return 1.0
         given = rows[step.treatment]
         if not self.stochastic:
-            return earlier * (given == self.path(rows)[step.treatment])
-        return earlier * sum((given == level) * chance for level, (_, chance) in enumerate(self.branches(rows, index)))
+            return given == self.path(rows)[step.treatment]
+        return sum((given == level) * chance for level, (_, chance) in enumerate(self.branches(rows, index)))
 
 
 @lru_cache(maxsize=256)

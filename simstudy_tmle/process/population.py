@@ -125,7 +125,7 @@ class Population:
 
 def _trajectory(process: Process, regime: Regime) -> list[Variable]:
     """The intervened process up to its last treatment and censoring. What follows is integrated out exactly."""
-    variables, last = intervened(process, regime), process.layout.steps[-1]
+    variables, last = intervened(process, regime, enrolled=True), process.layout.steps[-1]
     wanted = {*last.known, last.censoring}
     return variables[: 1 + max(index for index, variable in enumerate(variables) if variable.name in wanted)]
 
@@ -133,6 +133,11 @@ def _trajectory(process: Process, regime: Regime) -> list[Variable]:
 def _drawn(process: Process, regime: Regime | None) -> list[Variable]:
     """What a population makes at once."""
     return without_bystanders(process, _trajectory(process, regime) if regime else process.variables)
+
+
+def draws_under(process: Process, regime: Regime) -> tuple[str, ...]:
+    """Regimes with the same draws can share a population, and get the points that each would get alone."""
+    return tuple(dimensions(_drawn(process, regime)))
 
 
 def quadrature(process: Process, regimes: Sequence[Regime], size: int, seed: int) -> Population:

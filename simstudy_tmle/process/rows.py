@@ -11,7 +11,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array, both
 from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language.evaluate import evaluate
-from simstudy_tmle.model.layout import Layout
+from simstudy_tmle.model.layout import IN_TRIAL, Layout
 from simstudy_tmle.process.streams import Streams
 
 T = TypeVar("T")
@@ -64,6 +64,20 @@ class Rows:
         tokens = {name: token if np.ndim(value) else float(value) for name, value in values.items()}
         return replace(self, columns={**self.columns, **values}, tokens={**self.tokens, **tokens})
 
+    def seen_as(self, layout: Layout) -> Rows:
+        """The same rows, with other roles."""
+        if layout == self.layout:
+            return self
+
+        def view() -> Rows:
+            return replace(self, layout=layout, lasting=self.lasting(layout, Memo), scratch=Memo())
+
+        return self.cached(layout, None, view)
+
+    def enrolled(self) -> Rows:
+        """A view in which the first step's functions are predicted for everyone, and not only within the trial."""
+        return self.setting({IN_TRIAL: np.float64(1)}) if self.layout.participation else self
+
     def with_fold(self, fold: Array | None) -> Rows:
         return self if fold is self.fold else replace(self, fold=fold)
 
@@ -76,7 +90,7 @@ class Rows:
         tokens = self.tokens
         if uses is not None and tokens:
             inputs = self.layout.inputs
-            read = frozenset(self.layout.events).union(*(inputs.get(name, (name,)) for name in uses))
+            read = frozenset((*self.layout.events, IN_TRIAL)).union(*(inputs.get(name, (name,)) for name in uses))
             tokens = {name: token for name, token in tokens.items() if name in read}
         store = self.lasting if lasting else self.scratch
         return store((key, frozenset(tokens.items()), None if lasting else id(self.fold)), compute)
@@ -89,16 +103,19 @@ class Rows:
         return np.stack([stream.generator(purpose, 1).random(self.shape[2]) for stream in self.streams])[:, None]
 
     def at_risk(self, step: int) -> Array | None:
-        """The rows with no censoring and no event before a step. None means all."""
-        layout = self.layout
-        if step == 0 or not (layout.censoring or layout.events):
+        """The rows in the trial with no censoring and no event before a step. None means all, as before any step."""
+        layout, participation = self.layout, self.layout.participation
+        if step == 0 and participation and IN_TRIAL not in self.tokens:
+            return self[participation] == 1
+        if step <= 0 or not (layout.censoring or layout.events or participation):
             return None
 
         def compute() -> Array | None:
             for earlier in range(STRIDE, step, STRIDE):
                 self.at_risk(earlier)
             event = layout.steps[step - 1].outcome
-            return both(self.uncensored(step - 1), self[event] == 0 if event else None)
+            stayed = both(self.uncensored(step - 1), self[event] == 0 if event else None)
+            return both(stayed, self[participation] == 1) if participation and np.ndim(self[participation]) else stayed
 
         return self.cached(("at risk", step), layout.censoring, compute, lasting=True)
 
@@ -112,3 +129,10 @@ class Rows:
         columns = {name: values[replicate, 0][rows][:, None] for name, values in self.columns.items()}
         streams = [self.streams[replicate]] * len(rows)
         return Rows(self.layout, columns, (len(rows), 1, rows.shape[1]), streams, origin=(rows, self.shape[2]))
+
+
+def within_trial(columns: dict[str, Array], layout: Layout) -> dict[str, Array]:
+    """The columns with blanks for what is seen only in the trial."""
+    return columns | {
+        name: np.where(columns[str(layout.participation)] == 1, columns[name], np.nan) for name in layout.of_trial
+    }

@@ -9,7 +9,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import from_uniforms, simulate
 from simstudy_tmle.model.layout import Process
-from simstudy_tmle.process.rows import Rows
+from simstudy_tmle.process.rows import Rows, within_trial
 from simstudy_tmle.process.streams import Streams
 
 
@@ -25,7 +25,7 @@ def draw(process: Process, seed: int, n: int, replicates: Sequence[int]) -> Rows
         return values
 
     columns = simulate(process.variables, from_uniforms(uniform), shape, layout.censoring, layout.events)
-    return Rows(layout, {name: columns[name] for name in layout.columns}, shape, streams)
+    return Rows(layout, within_trial({name: columns[name] for name in layout.columns}, layout), shape, streams)
 
 
 def random_folds(streams: Sequence[Streams], n: int, folds: int, purpose: str) -> Array:

@@ -10,6 +10,8 @@ import numpy as np
 
 from simstudy_tmle.core.errors import InputError, Problems
 from simstudy_tmle.core.limits import enforce
+from simstudy_tmle.estimands.question import Examples
+from simstudy_tmle.estimation.settings import REPEATS
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Budget, Scope
 from simstudy_tmle.model.layout import Process
@@ -34,6 +36,7 @@ class CellBuilder:
         self.spec, self.seed, self.document, self.problems = spec, seed, document, problems
         self.distributions = distributions()
         self.processes: dict[str, tuple[Process | None, Scope]] = {}
+        self.examples: dict[Process, Examples] = {}
         self.process_uses_n = bool(mentions([spec.dgp.variables, spec.dgp.variants, dict(spec.roles)], "n"))
 
     def cell(self, point: Point, grid_keys: list[str]) -> Cell | None:
@@ -52,14 +55,31 @@ class CellBuilder:
         if process is None:
             proofread(self.spec, scope, self.document, self.problems)
             return None
-        estimands = read_estimands(self.spec, process.layout, scope, self.document, self.problems)
-        analyses = AnalysisReader(self.document, process.layout, scope, estimands, self.problems).read(self.spec)
+        examples = self.examples.setdefault(process, Examples(process))
+        estimands = read_estimands(self.spec, examples, process.layout, scope, self.document, self.problems)
+        reader = AnalysisReader(self.document, process.layout, scope, estimands, self.problems)
+        analyses = reader.read(self.spec)
+        if decomposition and (repeated := [each for each in analyses if each[REPEATS] > 1]):
+            reader.notices.append(
+                f"estimator '{repeated[0].estimator}': a median over repeats has no one set of fits, so the error "
+                "terms are empty, except for linear_term and nonlinear_term"
+            )
         with self.problems.at(point["n"][1]):
             values = n * values_per_row(len(process.variables), process.layout, analyses)
             enforce("bytes of memory for one replicate", 8 * values)
         keys = {key: variant if key == "variant" else _label(scope.constants[key]) for key in grid_keys}
         influence = self.document.place("empirical_influence") if self.spec.empirical_influence else None
-        return Cell(keys, n, self.seed, process, tuple(estimands), tuple(analyses), decomposition, influence)
+        return Cell(
+            keys,
+            n,
+            self.seed,
+            process,
+            tuple(estimands),
+            tuple(analyses),
+            decomposition,
+            influence,
+            tuple(dict.fromkeys(reader.notices)),
+        )
 
     def _process(self, scope: Scope, variant: str) -> tuple[Process | None, Scope]:
         """Cells that differ only in what the process does not use share it."""

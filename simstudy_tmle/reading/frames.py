@@ -12,30 +12,30 @@ import pandas as pd
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError, Problems
+from simstudy_tmle.estimands.question import Examples
 from simstudy_tmle.language.nodes import names
 from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.model.analysis import Analysis
+from simstudy_tmle.model.estimand import Estimand
 from simstudy_tmle.model.layout import Layout
-from simstudy_tmle.model.study import Analysis, Estimand
+from simstudy_tmle.process.rows import Rows, within_trial
+from simstudy_tmle.process.streams import Streams
 from simstudy_tmle.reading.file.document import Document, plain
 from simstudy_tmle.reading.file.schema import Question
 from simstudy_tmle.reading.file.validation import validate
 from simstudy_tmle.reading.loading import whole_number
-from simstudy_tmle.reading.question import methods
 from simstudy_tmle.reading.question.analyses import AnalysisReader
 from simstudy_tmle.reading.question.estimands import read_estimands
-from simstudy_tmle.reading.question.roles import TIMED, Roles
+from simstudy_tmle.reading.question.roles import BEFORE_TREATMENT, OF_DESIGN, TIMED, Roles
 from simstudy_tmle.reading.world.process import distributions
 
 
 @dataclass(frozen=True)
 class DataQuestion:
-    """`folds` holds, for each column of folds, its values numbered from 0."""
+    """`rows` have the random numbers of a study's first replicate. `folds` holds each column of folds, from 0."""
 
-    layout: Layout
-    columns: dict[str, Array]
+    rows: Rows
     folds: dict[str, Array]
-    seed: int
-    estimands: list[Estimand]
     analyses: list[Analysis]
 
 
@@ -52,24 +52,27 @@ def read_question(frame: Any, keys: Mapping[str, Any]) -> DataQuestion:
     problems.raise_any()
     layout = roles.layout([name for name in frame if name not in (*fold_columns, *roles["hidden"])], ())
     columns = _blanked({name: _numbers(frame[name]) for name in layout.columns}, layout)
-    for name in (name for role in TIMED for name in roles[role]):
+    for name in (name for role in (*TIMED, *BEFORE_TREATMENT, *OF_DESIGN) for name in roles[role]):
         _check_column(name, frame, columns, layout)
     layout = roles.with_kinds(layout, columns, {}, problems)
     problems.raise_any()
     scope = replace(scope, columns=layout.columns, refused=dict.fromkeys(roles["hidden"], "is hidden"))
-    estimands = read_estimands(spec, layout, scope, document, problems)
-    analyses = AnalysisReader(document, layout, scope, estimands, problems, fold_columns).read(spec)
+    n = len(frame)
+    rows = Rows(
+        layout, {name: values[None, None] for name, values in columns.items()}, (1, 1, n), [Streams(seed, n, 1)]
+    )
+    estimands = read_estimands(spec, Examples(rows), layout, scope, document, problems)
+    reader = AnalysisReader(document, layout, scope, estimands, problems, fold_columns)
+    analyses = reader.read(spec)
     for model in (model for analysis in analyses for model in analysis.models if model.learner == "oracle"):
         problems.add(model.place, "oracle needs a process to derive from; with data, use {known: ...}")
     problems.raise_any()
     for name in _used(estimands, analyses):
         _check_column(name, frame, columns, layout)
     _check_order(layout, roles, analyses)
-    for notice in dict.fromkeys(text for analysis in analyses for text in methods.notices(analysis, layout)):
+    for notice in dict.fromkeys(reader.notices):
         warnings.warn(notice, stacklevel=3)
-    return DataQuestion(
-        layout, columns, {name: _folds(frame[name]) for name in fold_columns}, seed, estimands, analyses
-    )
+    return DataQuestion(rows, {name: _folds(frame[name]) for name in fold_columns}, analyses)
 
 
 def _checked(frame: Any) -> pd.DataFrame:
@@ -102,12 +105,16 @@ def _stopped_before(name: str, columns: Mapping[str, Array], layout: Layout) -> 
     stops = [
         stop for stop in layout.columns[: layout.columns.index(name)] if stop in (*layout.censoring, *layout.events)
     ]
-    return np.any([columns[stop] == 1 for stop in stops], axis=0) if stops else np.zeros(len(columns[name]), bool)
+    stopped = [np.zeros(len(columns[name]), bool), *(columns[stop] == 1 for stop in stops)]
+    if layout.participation and name in layout.of_trial:
+        stopped.append(columns[layout.participation] == 0)
+    return np.any(stopped, axis=0)
 
 
 def _blanked(columns: dict[str, Array], layout: Layout) -> dict[str, Array]:
     """Whatever stands after censoring or an event is not data."""
     stopped: Any = False
+    columns = within_trial(columns, layout)
     for name in layout.columns:
         columns[name] = np.where(stopped, np.nan, columns[name])
         if name in (*layout.censoring, *layout.events):
@@ -118,9 +125,8 @@ def _blanked(columns: dict[str, Array], layout: Layout) -> dict[str, Array]:
 def _used(estimands: list[Estimand], analyses: list[Analysis]) -> list[str]:
     """The columns that a model, a regime or an estimand reads."""
     models = [model for analysis in analyses for model in analysis.nuisance_models]
-    rules = [rule for estimand in estimands for mean in estimand.means for rule in mean.regime.rules]
-    used = {estimand.variable for estimand in estimands if estimand.variable}
-    used |= {name for tree in (*rules, *(model.known for model in models)) if tree for name in names(tree)}
+    used = {name for estimand in estimands for part in estimand.parts for name in part.columns}
+    used |= {name for model in models if model.known for name in names(model.known)}
     return sorted(used | {name for model in models if model.formula for name in model.formula.columns})
 
 
@@ -145,9 +151,9 @@ def _check_column(name: str, frame: pd.DataFrame, columns: Mapping[str, Array], 
 
 def _check_order(layout: Layout, roles: Roles, analyses: list[Analysis]) -> None:
     """A covariate to the right of the treatment is in no default model, which would go unadjusted without a word."""
-    if not layout.steps or all(analysis.method in ("naive", "plugin") for analysis in analyses):
+    if not layout.steps or not any(analysis.by_need for analysis in analyses):
         return
-    timed = {name for role in TIMED for name in roles[role]}
+    timed = {name for role in (*TIMED, *BEFORE_TREATMENT, "cluster") for name in roles[role]}
     late = [name for name in layout.columns if name not in (*layout.steps[-1].history, *timed, "fold")]
     if "covariates" in roles.columns:
         late = [name for name in late if name in roles["covariates"]]

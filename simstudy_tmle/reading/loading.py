@@ -20,7 +20,6 @@ from simstudy_tmle.reading.file.overrides import apply_overrides
 from simstudy_tmle.reading.file.schema import StudySpec
 from simstudy_tmle.reading.file.validation import validate
 from simstudy_tmle.reading.file.yaml_text import as_yaml
-from simstudy_tmle.reading.question import methods
 from simstudy_tmle.reading.world.grid import read_grid
 
 StudyLike = Study | str | PathLike[str] | Mapping[str, Any]
@@ -99,7 +98,7 @@ def _build(document: Document, name: str, overrides: Mapping[str, Any] | None, p
     replicates = whole_number(spec.replicates, "replicates", 1, document, problems)
     cells = _cells(spec, seed, document, problems)
     problems.raise_any()
-    notices = (text for cell in cells for each in cell.analyses for text in methods.notices(each, cell.process.layout))
+    notices = (text for cell in cells for text in cell.notices)
     name, text = spec.name or name, document.text or as_yaml(document.data)
     return Study(name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), text, document.data)
 

@@ -3,130 +3,101 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from simstudy_tmle.core.arrays import Array, normal_quantile
-from simstudy_tmle.core.errors import StudyError
+from simstudy_tmle.core.errors import RunError, StudyError
+from simstudy_tmle.core.guard import RAISING, stop_on_machine_trouble
 from simstudy_tmle.core.issues import Issues
-from simstudy_tmle.diagnostics.decomposition import decompose
+from simstudy_tmle.diagnostics.decomposition import Case, decompose
 from simstudy_tmle.diagnostics.empirical import influence_columns
 from simstudy_tmle.diagnostics.reference import Reference, oracle_of
 from simstudy_tmle.estimation.analyse import analyse, leave_one_out
 from simstudy_tmle.estimation.estimate import Estimate
+from simstudy_tmle.estimation.inference.intervals import Columns, estimate_columns
+from simstudy_tmle.estimation.registry import method_of
 from simstudy_tmle.estimation.sample import Sample
-from simstudy_tmle.learners.one_by_one import RAISING
-from simstudy_tmle.model.study import Analysis, Cell, Estimand
+from simstudy_tmle.model.analysis import Analysis
+from simstudy_tmle.model.study import Cell
 from simstudy_tmle.process.sampling import draw
-from simstudy_tmle.process.truth import Truth
-
-# The columns of one estimand's rows. Those that nothing fills are left out.
-Columns = dict[str, Array]
 
 
-def compute_block(
-    cell: Cell, reference: Reference, analyses: Sequence[Analysis], replicates: range
-) -> list[list[Columns]]:
-    """For each analysis, the columns of each estimand."""
+def compute_block(cell: Cell, reference: Reference, analyses: Sequence[Analysis], replicates: range) -> list[Columns]:
+    """The columns of each analysis."""
     rows = draw(cell.process, cell.seed, cell.n, replicates)
     try:
         with np.errstate(all="ignore"):
-            estimates = _estimate(cell, reference, analyses, Sample(rows, oracle_of(cell.process)))
-    except StudyError:
+            found = _estimate(cell, reference, analyses, Sample(rows, oracle_of(cell.process)))
+    except (StudyError, RunError, MemoryError):
         raise
     except Exception as error:
         if RAISING.get():
             raise
+        stop_on_machine_trouble(error, cell.label)
         return _isolate(cell, reference, analyses, replicates, error)
-    return [_columns(cell, reference, *pair, replicates) for pair in zip(analyses, estimates, strict=True)]
+    return [_with_truth(cell, reference, *pair, replicates) for pair in zip(analyses, found, strict=True)]
 
 
-def _estimate(cell: Cell, reference: Reference, analyses: Sequence[Analysis], sample: Sample) -> list[list[Estimate]]:
-    decomposes = bool(cell.decomposition and not reference.obstacle)
-    estimates = [analyse(sample, analysis, cell.estimands, decomposes) for analysis in analyses]
-    cases = [list(zip(cell.estimands, reference.truths, each, strict=True)) for each in estimates]
-    if decomposes:
-        decompose(
-            cell,
-            sample.rows,
-            [case for a, each in zip(analyses, cases, strict=True) for case in each if a.method != "naive"],
-        )
-    for analysis, each in zip(analyses, cases, strict=True) if cell.empirical_influence else ():
-        leave_one_out(sample, analysis, cell.estimands, [estimate for *_, estimate in each])
-        for case in each:
-            case[2].columns |= influence_columns(cell, sample.rows, *case)
-    return estimates
+def _estimate(cell: Cell, reference: Reference, analyses: Sequence[Analysis], sample: Sample) -> list[Columns]:
+    truths = [reference[analysis.estimand] for analysis in analyses]
+    estimates = analyse(sample, analyses, diagnose=bool(cell.decomposition))
+    if cell.empirical_influence:
+        _add_empirical_influence(cell, sample, list(zip(analyses, truths, estimates, strict=True)))
+    # Statuses and messages are fixed here, so that nothing which happens on a population can reach them.
+    found = [estimate_columns(estimate, analysis) for analysis, estimate in zip(analyses, estimates, strict=True)]
+    if cell.decomposition:
+        cases = enumerate(zip(analyses, truths, estimates, strict=True))
+        chosen = {i: case for i, case in cases if method_of(case[0]).is_decomposed and not case[1].obstacle}
+        for index, terms in zip(chosen, decompose(cell, sample.rows, list(chosen.values())), strict=True):
+            failed = found[index]["status"] == "failed"
+            for name, values in terms.items():
+                found[index][name] = np.where(failed, np.nan, values) if failed.any() else values
+    return found
+
+
+def _add_empirical_influence(cell: Cell, sample: Sample, cases: Sequence[Case]) -> None:
+    cases = [case for case in cases if not case[1].obstacle]
+    empirical = leave_one_out(sample, [(analysis, estimate) for analysis, _, estimate in cases])
+    for (analysis, truth, estimate), (values, rows) in zip(cases, empirical, strict=True):
+        estimate.columns |= influence_columns(cell.process, analysis.estimand, truth, values, rows)
 
 
 def _isolate(
     cell: Cell, reference: Reference, analyses: Sequence[Analysis], replicates: range, error: Exception
-) -> list[list[Columns]]:
-    """Narrow an exception down to the analysis and the replicate that raise it."""
+) -> list[Columns]:
+    """Narrow an exception down to the analysis and the replicate that raise it, and to its terms if they do."""
     if len(analyses) > 1:
         return [compute_block(cell, reference, [analysis], replicates)[0] for analysis in analyses]
-    if len(replicates) == 1:
-        return [failed_columns(cell, reference, analyses[0], replicates, f"{type(error).__name__}: {error}")]
-    singles = [compute_block(cell, reference, analyses, range(number, number + 1))[0] for number in replicates]
-    return [[concatenate(parts) for parts in zip(*singles, strict=True)]]
+    if len(replicates) > 1:
+        singles = [compute_block(cell, reference, analyses, range(number, number + 1))[0] for number in replicates]
+        return [concatenate(singles)]
+    message = f"{type(error).__name__}: {error}"
+    if not cell.decomposition:
+        return [failed_columns(cell, reference, analyses[0], replicates, message)]
+    [columns] = compute_block(replace(cell, decomposition=None), reference, analyses, replicates)
+    if columns["status"][0] != "failed":
+        columns["terms_note"] = np.array([message], dtype=object)
+    return [columns]
 
 
-def failed_columns(
-    cell: Cell, reference: Reference, analysis: Analysis, replicates: range, message: str
-) -> list[Columns]:
+def failed_columns(cell: Cell, reference: Reference, analysis: Analysis, replicates: range, message: str) -> Columns:
     issues = Issues()
     issues.fail(np.ones(len(replicates), bool), message)
-    failure = Estimate(np.full(len(replicates), np.nan), issues)
-    return _columns(cell, reference, analysis, [failure] * len(cell.estimands), replicates)
+    columns = estimate_columns(Estimate(np.full(len(replicates), np.nan), issues), analysis)
+    return _with_truth(cell, reference, analysis, columns, replicates)
 
 
-def _columns(
-    cell: Cell, reference: Reference, analysis: Analysis, estimates: list[Estimate], replicates: range
-) -> list[Columns]:
-    return [
-        {"replicate": np.array(replicates), **estimate_columns(estimate, estimand, analysis)}
-        | {name: np.full(len(replicates), value) for name, value in _truth_columns(truth, estimand, cell.n).items()}
-        for estimand, truth, estimate in zip(cell.estimands, reference.truths, estimates, strict=True)
-    ]
-
-
-def _truth_columns(truth: Truth, estimand: Estimand, n: int) -> dict[str, float]:
-    value = np.exp(truth.value) if estimand.is_ratio else truth.value
-    error = truth.error * (value if estimand.is_ratio else 1.0)
-    return {"truth": value, "truth_error": error, "efficient_sd": np.sqrt(max(truth.variance, 0.0) / n)}
-
-
-def estimate_columns(estimate: Estimate, estimand: Estimand, analysis: Analysis) -> Columns:
-    """The columns that need no truth. Every blank estimate or standard error has a message."""
-    issues, size = estimate.issues, len(estimate.value)
-    issues.fail(~np.isfinite(estimate.value), "the estimate is not a finite number")
-    se = np.full(size, np.nan) if estimate.se is None else np.where(np.isfinite(estimate.se), estimate.se, np.nan)
-    if analysis.se not in (None, "own"):
-        issues.warn(np.isnan(se), "the standard error is not a finite number")
-    status, message = np.full(size, "ok", dtype=object), np.full(size, "", dtype=object)
-    for word, found in (("warning", issues.warned()), ("failed", failed := issues.failed())):
-        status[list(found)], message[list(found)] = word, list(found.values())
-    reach = normal_quantile(analysis.level) * se
-    with np.errstate(over="ignore", invalid="ignore"):
-        scaled = {"estimate": estimate.value, "ci_lower": estimate.value - reach, "ci_upper": estimate.value + reach}
-        numbers = {name: np.exp(values) if estimand.is_ratio else values for name, values in scaled.items()}
-    columns = {
-        name: np.array(values, dtype=float) for name, values in (numbers | {"se": se} | estimate.columns).items()
-    }
-    for values in columns.values() if failed else ():
-        values[list(failed)] = np.nan
-    return columns | {"status": status, "message": message}
-
-
-def constant_columns(estimand: Estimand, analysis: Analysis) -> dict[str, object]:
-    """What the study says of a row, so that it need not be stored with it."""
-    labels = {"scenario": analysis.scenario, "estimator": analysis.estimator, "estimand": estimand.label}
-    scale = "log" if estimand.is_ratio else "identity"
-    return labels | {
-        "scale": scale,
-        "se_method": analysis.se or "none",
-        "method": analysis.method,
-        "level": analysis.level,
-    }
+def _with_truth(cell: Cell, reference: Reference, analysis: Analysis, columns: Columns, replicates: range) -> Columns:
+    truth = reference[analysis.estimand]
+    value, error = truth.value, truth.error
+    if analysis.estimand.is_ratio:
+        value, error = np.exp(value), np.exp(value) * error
+    sd = np.sqrt(max(truth.bound.variance, 0.0) / cell.n) if np.isfinite(truth.bound.variance) else np.nan
+    sd_error = truth.bound.error / (2 * cell.n * sd) if sd else 0.0
+    constants = {"truth": value, "truth_error": error, "efficient_sd": sd, "efficient_sd_error": sd_error}
+    known = {name: np.full(len(replicates), constant) for name, constant in constants.items()}
+    return {"replicate": np.array(replicates)} | columns | known
 
 
 def concatenate(parts: Sequence[Columns]) -> Columns:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from simstudy_tmle.diagnostics.reference import Reference
-from simstudy_tmle.model.study import Analysis, Cell, Study
+from simstudy_tmle.model.analysis import Analysis
+from simstudy_tmle.model.study import Cell, Study
 from simstudy_tmle.runner.plan import Task, refits
 from simstudy_tmle.runner.work import compute
 

@@ -9,9 +9,12 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.estimation.registry import method_of
+from simstudy_tmle.estimation.settings import REPEATS, RESAMPLES
 from simstudy_tmle.learners.registry import is_batched
+from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.sizes import block_size
-from simstudy_tmle.model.study import Analysis, Cell, Study
+from simstudy_tmle.model.study import Cell, Study
 from simstudy_tmle.runner.store.fingerprints import series_fingerprint
 from simstudy_tmle.runner.store.parts import Parts
 
@@ -23,8 +26,8 @@ OVERHEAD_ROWS = 300  # a replicate costs about as much as this many more rows wo
 
 def refits(cell: Cell, analysis: Analysis) -> int:
     """How many times a replicate's analysis is repeated on resampled rows."""
-    leaves_out = (analysis.se == "jackknife" or cell.empirical_influence) and analysis.method != "plugin"
-    return cell.n * bool(leaves_out) + analysis.resamples * (analysis.se == "bootstrap")
+    leaves_out = (analysis.se == "jackknife" or cell.empirical_influence) and method_of(analysis).refits
+    return cell.n * bool(leaves_out) + analysis[RESAMPLES] * (analysis.se == "bootstrap")
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Task:
     def rows(self) -> int:
         """Analyses that differ only in their labels are computed once, and each gets the rows."""
         labelled = sum(map(set(self.analyses).__contains__, self.cell.analyses))
-        return len(self.replicates) * labelled * len(self.cell.estimands)
+        return len(self.replicates) * labelled
 
     @property
     def label(self) -> str:
@@ -66,7 +69,11 @@ class Task:
 
     @property
     def effort(self) -> int:
-        return len(self.replicates) * len(self.analyses) * (self.cell.n + OVERHEAD_ROWS)
+        return (
+            len(self.replicates)
+            * len({(each.scenario, each.estimator) for each in self.analyses})
+            * (self.cell.n + OVERHEAD_ROWS)
+        )
 
     @property
     def kind(self) -> tuple[int, tuple[Analysis, ...]]:
@@ -82,7 +89,9 @@ class Task:
         cell, models = self.cell, [model for analysis in self.analyses for model in analysis.models]
         integrates = cell.decomposition and (len(cell.process.layout.steps) > 1 or cell.decomposition.size > 2**16)
         simple = all(model.known or is_batched(model) for model in models)
-        repeated = any(refits(cell, each) or each.plugin or each.repeats > 5 for each in self.analyses)
+        repeated = any(
+            refits(cell, each) or not method_of(each).is_batched or each[REPEATS] > 5 for each in self.analyses
+        )
         return simple and not integrates and not repeated
 
     def after_death(self) -> list[Task]:

@@ -9,12 +9,15 @@ import numpy as np
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
+from simstudy_tmle.core.errors import shorten
 from simstudy_tmle.diagnostics.reference import Reference, oracle_of, references_of
-from simstudy_tmle.estimation.laws import true_laws
-from simstudy_tmle.estimation.weights import Weights
-from simstudy_tmle.model.study import Bounds, Cell, Mean, Study
+from simstudy_tmle.estimation.influence import true_weights
+from simstudy_tmle.estimation.weighting.laws import Bounds
+from simstudy_tmle.estimation.weighting.weights import Weights
+from simstudy_tmle.model.layout import Layout
+from simstudy_tmle.model.nuisance import Need
+from simstudy_tmle.model.study import Cell, Study
 from simstudy_tmle.process.oracle import Underivable
-from simstudy_tmle.process.policy import policy_of
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.sampling import draw
 from simstudy_tmle.runner.costs import expected_seconds
@@ -36,7 +39,13 @@ def preview(study: Study) -> Iterator[str]:
         rows = draw(cell.process, cell.seed, PREVIEW_ROWS, [0])
         yield from ("", f"== {cell.label}")
         with np.errstate(all="ignore"):
-            for section in (_truths(cell, reference), _overlap(cell, rows), _variables(rows), _models(cell)):
+            for section in (
+                _truths(cell, reference),
+                _overlap(cell, rows),
+                _variables(rows),
+                _times(rows.layout),
+                _models(cell),
+            ):
                 yield from section
     if len(shown) > MOST_PROCESSES:
         yield from ("", f"... and {len(shown) - MOST_PROCESSES} more processes")
@@ -58,37 +67,44 @@ def _rounded(value: float) -> str:
 
 def _truths(cell: Cell, reference: Reference) -> Iterator[str]:
     rows = []
-    for estimand, truth in zip(cell.estimands, reference.truths, strict=True):
+    notes: dict[str, None] = {}
+    for estimand in (estimand for estimand in cell.estimands if estimand in reference):
+        truth, bound = reference[estimand], reference[estimand].bound
         value, scale = (math.exp(truth.value), " (log scale)") if estimand.is_ratio else (truth.value, "")
-        sd = _rounded(math.sqrt(max(truth.variance, 0) / cell.n))
-        rows.append([estimand.label, float(value), f"{truth.error:.1g}", _rounded(truth.variance), sd + scale])
-    yield from _table(
-        "True values", ["estimand", "truth", "error", "efficiency bound", f"efficient SD at n = {cell.n}"], rows
-    )
-    if reference.obstacle:
-        yield f"  No error terms and no bound: {reference.obstacle}."
+        variance = _rounded(bound.variance) + (f" ({bound.error:.1g})" if bound.error > 5e-4 * bound.variance else "")
+        sd = _rounded(math.sqrt(max(bound.variance, 0) / cell.n))
+        rows.append(
+            [estimand.label, float(value), f"{truth.error:.1g}" if truth.error else "exact", variance, sd + scale]
+        )
+        if truth.obstacle:
+            notes[f"  No error terms and no bound: {truth.obstacle}."] = None
+        if bound.note:
+            notes[f"  The bound of {estimand.label}: {bound.note}."] = None
+    header = ["estimand", "truth", "error", "efficiency bound", f"efficient SD at n = {cell.n}"]
+    yield from _table("True values", header, rows)
+    yield from notes
 
 
 def _overlap(cell: Cell, rows: Rows) -> Iterator[str]:
-    table = []
-    for mean in dict.fromkeys(
-        Mean(mean.regime, mean.horizon) for estimand in cell.estimands for mean in estimand.means
-    ):
-        steps = rows.layout.steps[: mean.horizon]
+    table = {}
+    for mean in (mean.everyone() for estimand in cell.estimands for mean in estimand.means):
+        steps, view = mean.layout.steps, rows.seen_as(mean.layout)
+        label = mean.regime.name + (
+            f" to time {steps[mean.horizon - 1].time}" if steps[0].time != steps[-1].time else ""
+        )
+        if label in table:
+            continue
         try:
-            laws = true_laws(oracle_of(cell.process), mean.horizon)
+            weights = true_weights(oracle_of(cell.process), mean)
         except Underivable:
             return
-        weights = Weights(laws, policy_of(mean.regime, rows.layout), Bounds(on_fixed=True))
-        clipped = weights.clipped(rows, mean.horizon).mean()
-        observed = Weights(laws, weights.policy, Bounds()).carried(rows, mean.horizon - 1)
+        clipped = Weights(weights.laws, weights.policy, Bounds(0.01)).clipped(view, mean.horizon).mean()
+        observed = weights.carried(view, mean.horizon - 1)
         effective = observed.sum() ** 2 / np.square(observed).sum() / observed.size
-        label = mean.regime.name + (f" to time {steps[-1].time}" if len(rows.layout.steps) > 1 else "")
-        table.append(
-            [label, f"{(observed > 0).mean():.1%}", f"{effective:.1%}", _rounded(observed.max()), f"{clipped:.2%}"]
-        )
+        table[label] = [f"{(observed > 0).mean():.1%}", f"{effective:.1%}", _rounded(observed.max()), f"{clipped:.2%}"]
     header = ["regime", "followers", "effective sample", "largest weight", "probability under 0.01"]
-    yield from _table(f"Overlap, at the true probabilities in {PREVIEW_ROWS:,} rows", header, table)
+    title = f"Overlap, at the true probabilities in {PREVIEW_ROWS:,} rows"
+    yield from _table(title, header, [[label, *cells] for label, cells in table.items()])
 
 
 def _variables(rows: Rows) -> Iterator[str]:
@@ -105,21 +121,35 @@ def _variables(rows: Rows) -> Iterator[str]:
 
 def _models(cell: Cell) -> Iterator[str]:
     """The formulas that a reader cannot take from the file: the default ones, and all that may move with time."""
+    table: dict[tuple[object, ...], None] = {}
+    for need, models in (pair for analysis in cell.analyses for pair in analysis.by_need.items()):
+        steps = need.layout.steps
+        is_as_written = len(steps) == 1 and need == Need.of(need.role, need.layout)
+        for step, model in zip(steps[:MOST_TIMES], models, strict=False):
+            columns = {"propensity": step.treatment, "censoring": step.censoring, "participation": step.participation}
+            response = columns.get(need.role) or (step.outcome if need.is_probability is None else None) or "Q"
+            for member in model.members if model else ():
+                if member.formula and (member.formula.takes_default or not is_as_written):
+                    table[need.key, step.time if len(steps) > 1 else "-", f"{response} ~ {member.formula.text}"] = None
     steps = cell.process.layout.steps
-    table = {
-        (role, step.time if len(steps) > 1 else "-", f"{getattr(step, column) or 'Q'} ~ {member.formula.text}"): None
-        for role, column in (("outcome", "outcome"), ("propensity", "treatment"), ("censoring", "censoring"))
-        for analysis in cell.analyses
-        for step, model in zip(steps[:MOST_TIMES], getattr(analysis, role), strict=False)
-        for member in (model.members if model else ())
-        if member.formula and (member.formula.takes_default or len(steps) > 1)
-    }
-    title = (
-        "Default models"
-        if len(steps) == 1
-        else "Models" + f" of the first {MOST_TIMES} times" * (len(steps) > MOST_TIMES)
-    )
+    title = "Default and adapted models" if len(steps) == 1 else "Models"
+    if len(steps) > MOST_TIMES:
+        title += f" of the first {MOST_TIMES} times"
     yield from _table(title, ["model", "time", "formula"], list(table))
+
+
+def _times(layout: Layout) -> Iterator[str]:
+    """Shown where they are not simply those of the treatments."""
+    if len(layout.steps) > 1 and not all(step.treatment for step in layout.steps):
+        rows: list[list[object]] = []
+        earlier: tuple[str, ...] = ()
+        for step in layout.steps[: 2 * MOST_TIMES]:
+            new = shorten(", ".join(name for name in step.past if name not in earlier), 50)
+            rows.append(
+                [step.time, new or "-", *(name or "-" for name in (step.treatment, step.censoring, step.outcome))]
+            )
+            earlier = step.known
+        yield from _table("Times", ["time", "new covariates", "treatment", "censoring", "outcome"], rows)
 
 
 def _size(study: Study, references: Sequence[Reference], jobs: int) -> Iterator[str]:
@@ -139,7 +169,9 @@ def _size(study: Study, references: Sequence[Reference], jobs: int) -> Iterator[
         + f" = {study.rows:,} rows"
     )
     largest = max(study.cells, key=lambda cell: cell.n)
-    for analysis in (analysis for analysis in largest.analyses if refits(largest, analysis)):
+    for analysis in {
+        (each.scenario, each.estimator): each for each in largest.analyses if refits(largest, each)
+    }.values():
         learners = ", ".join(sorted({model.learner for model in analysis.models})) or analysis.method
         cost = f"{refits(largest, analysis):,} refits of {learners} for each replicate at n = {largest.n}"
         yield f"  {analysis.scenario}, {analysis.estimator}: {cost}"

@@ -5,18 +5,18 @@ from __future__ import annotations
 import errno
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from simstudy_tmle.core.errors import InputError, RunError
 from simstudy_tmle.diagnostics.reference import obstacle_of, references_of
-from simstudy_tmle.model.study import Study
+from simstudy_tmle.model.study import Cell, Study
 from simstudy_tmle.runner.dispatch import Dispatcher
-from simstudy_tmle.runner.plan import Shard, missing_work
+from simstudy_tmle.runner.plan import Shard, Task, missing_work
 from simstudy_tmle.runner.progress import Progress, duration
 from simstudy_tmle.runner.store.fingerprints import series_fingerprint, study_fingerprint
 from simstudy_tmle.runner.store.folder import Folder
@@ -102,6 +102,11 @@ def _job_count(jobs: int | None) -> int:
     return jobs
 
 
+def _lacking(cell: Cell, work: Sequence[Task]) -> Cell:
+    """The cell with only the analyses that have rows to compute."""
+    return replace(cell, analyses=tuple({each: None for task in work if task.cell is cell for each in task.analyses}))
+
+
 class _Run:
     def __init__(
         self, study: Study, out: PathLike | None, jobs: int | None, scheduler: str | None, progress: Progress | None
@@ -135,8 +140,12 @@ class _Run:
         work, start = missing_work(study, self.parts, wanted), time.perf_counter()
         cells = {id(task.cell): task.cell for task in work}
         with self.progress.showing(f"{study.name}: setting up, which derives the true values"):
-            references = dict(zip(cells, references_of(cells.values()), strict=True))
-            obstacles = [obstacle_of(cell) for cell in study.cells if cell.decomposition]
+            references = dict(zip(cells, references_of(_lacking(cell, work) for cell in cells.values()), strict=True))
+            decomposed = (cell for cell in study.cells if cell.decomposition)
+            obstacles = [obstacle_of(cell, each) for cell in decomposed for each in cell.estimands if each.parts]
+        for estimand, truth in (pair for reference in references.values() for pair in reference.items()):
+            if truth.bound.note:
+                self.notices.append(f"'{estimand.label}' has no efficiency bound: {truth.bound.note}")
         self.notices = list(
             dict.fromkeys([*self.notices, *(f"the error terms are empty: {why}" for why in obstacles if why)])
         )
@@ -185,6 +194,7 @@ class _Run:
                     **cell.keys,
                     "scenario": each.scenario,
                     "estimator": each.estimator,
+                    "estimand": each.estimand.label,
                     "fingerprint": series_fingerprint(cell, each),
                 }
                 for cell, each in pairs

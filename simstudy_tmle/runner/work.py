@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 from simstudy_tmle.core.guard import stop_on_machine_trouble
 from simstudy_tmle.core.memory import keep_freed_memory, released
 from simstudy_tmle.diagnostics.reference import Reference
-from simstudy_tmle.runner.block import Columns, compute_block, concatenate
+from simstudy_tmle.estimation.inference.intervals import Columns
+from simstudy_tmle.runner.block import compute_block, concatenate
 from simstudy_tmle.runner.plan import Task
 from simstudy_tmle.runner.store.parts import encode
 
@@ -24,25 +25,27 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @dataclass(frozen=True)
 class Outcome:
-    """For each analysis, its part and its first failure."""
+    """For each analysis, its part, and its first failure or else the first reason for empty terms."""
 
     parts: list[bytes]
     failures: list[str | None]
     seconds: float
 
     @classmethod
-    def of(cls, analyses: Sequence[Sequence[Columns]], seconds: float = 0.0) -> Outcome:
-        return cls([encode(estimands) for estimands in analyses], [_first_failure(each) for each in analyses], seconds)
+    def of(cls, analyses: Sequence[Columns], seconds: float = 0.0) -> Outcome:
+        return cls([encode(columns) for columns in analyses], [_first_trouble(each) for each in analyses], seconds)
 
 
-def _first_failure(estimands: Sequence[Columns]) -> str | None:
-    for columns in estimands:
-        for row in np.flatnonzero(columns["status"] == "failed")[:1]:
-            return f"replicate {columns['replicate'][row]} failed: {columns['message'][row]}"
+def _first_trouble(columns: Columns) -> str | None:
+    for row in np.flatnonzero(columns["status"] == "failed")[:1]:
+        return f"replicate {columns['replicate'][row]} failed: {columns['message'][row]}"
+    for replicate, note in zip(columns["replicate"], columns.get("terms_note", ()), strict=False):
+        if isinstance(note, str):
+            return f"replicate {replicate} has no error terms, since on the population {note}"
     return None
 
 
-def _block(task: Task, reference: Reference) -> list[list[Columns]]:
+def _block(task: Task, reference: Reference) -> list[Columns]:
     try:
         return compute_block(task.cell, reference, task.analyses, task.replicates)
     except MemoryError as error:
@@ -57,7 +60,7 @@ def compute(task: Task, reference: Reference) -> Outcome:
     for first in range(0, len(task.replicates), size):
         with released():
             blocks.append(_block(replace(task, replicates=task.replicates[first : first + size]), reference))
-    joined = [[concatenate(parts) for parts in zip(*analysis, strict=True)] for analysis in zip(*blocks, strict=True)]
+    joined = [concatenate(parts) for parts in zip(*blocks, strict=True)]
     return Outcome.of(joined, time.perf_counter() - start)
 
 

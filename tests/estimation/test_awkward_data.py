@@ -31,7 +31,7 @@ def assert_nothing_is_silent(found):
 
 
 def test_a_training_set_with_one_arm_fails_that_replicate_alone():
-    spec = study(RARE_TREATMENT, 20, 40, estimators=FITTED, analysis={"folds": 5})
+    spec = study(RARE_TREATMENT, 20, 40, estimators={name: {"folds": 5} for name in FITTED})
     found = run(spec).replicates
     assert_nothing_is_silent(found)
     for number, part in found.groupby("replicate"):
@@ -39,7 +39,7 @@ def test_a_training_set_with_one_arm_fails_that_replicate_alone():
         if frame[frame.a == 1].fold.nunique() < 2:
             assert part.message.str.contains("one arm|no row follows").all() and set(part.status) == {"failed"}
         else:
-            alone = estimate(frame, estimators=FITTED[:4], analysis={"folds": "fold"})
+            alone = estimate(frame, estimators={name: {"folds": "fold"} for name in FITTED[:4]})
             assert list(part.estimate[:4]) == pytest.approx(list(alone.estimate), abs=1e-7)
     assert 0 < (found.status == "failed").mean() < 1
 
@@ -114,11 +114,11 @@ def test_a_level_missing_from_training_is_the_reference_level(rare):
     assert found.status == "warning" and "reference level" in found.message
 
 
-def test_a_level_only_in_the_population_is_a_warning():
+def test_a_level_only_in_the_population_is_no_warning():
     spec = study({"site": "categorical(1, 1, 0.005)"} | POINT, 100, 10, analysis={"outcome": "a + factor(site)"})
     found = run(spec).replicates
     lacks = [2 not in st.sample(spec, replicate=number).site.to_numpy() for number in range(1, 11)]
-    assert any(lacks) and found[lacks].message.str.contains("reference level").all() and found.interaction.notna().all()
+    assert any(lacks) and set(found.status) == {"ok"} and found.interaction.notna().all()
 
 
 @pytest.mark.parametrize("variables", [POINT, BINARY])
@@ -186,7 +186,7 @@ def test_a_learner_that_raises_fails_only_its_replicates():
             raise ArithmeticError("too large")
         return lambda new: np.full(len(new), y.mean())
 
-    spec = study(replicates=12, scenarios={"fussy": {"outcome": "fussy"}, "glm": {}})
+    spec = study(replicates=12, scenarios={"fussy": {"outcome": "fussy", "folds": 1}, "glm": {}})
     found = run(spec).replicates.groupby("scenario")
     expected = [st.sample(spec, replicate=number).y[0] > 1 for number in range(1, 13)]
     assert list(found.get_group("fussy").message.str.contains("ArithmeticError: too large")) == expected

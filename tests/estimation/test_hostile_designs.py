@@ -11,7 +11,7 @@ from itertools import count
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from helpers import study
+from helpers import models, study
 from scipy import stats
 from scipy.special import expit, softmax, xlogy
 
@@ -22,7 +22,7 @@ from simstudy_tmle.learners import fitting
 from simstudy_tmle.learners.base import Task
 from simstudy_tmle.learners.glm.multinomial import MultinomialLogit
 from simstudy_tmle.learners.kinds.glm import LINKS
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.streams import Streams
 
@@ -73,7 +73,7 @@ def fit_block(x, y, weights, params, chosen, levels=None):
     cell = CELLS[x.shape[2]]
     columns = {name: x[:, None, :, index] for index, name in enumerate(NAMES[: x.shape[2]])}
     rows = Rows(cell.process.layout, columns, y.shape, [Streams(1, y.shape[2], 1)] * len(y))
-    model = Model("glm", cell.analyses[0].outcome[0].formula, params)
+    model = Model("glm", models(cell.analyses[0], "outcome")[0].formula, params)
     cases = None if weights is None else weights[chosen, None]
     task = Task(rows, 0, y, np.ones(y.shape), "model", params["family"] == "binomial", weights=cases)
     with np.errstate(all="ignore"):

@@ -16,7 +16,7 @@ from sklearn.preprocessing import scale
 
 import simstudy_tmle as st
 from simstudy_tmle.estimation.sample import Sample
-from simstudy_tmle.estimation.sequential import untargeted
+from simstudy_tmle.estimation.sequential import Recursion
 from simstudy_tmle.learners.kinds.glm import LINKS
 from simstudy_tmle.learners.kinds.kernel import CV_WIDTHS, kernel
 from simstudy_tmle.learners.one_by_one import Training
@@ -31,9 +31,9 @@ def fitted(variables, model, n=400, folds=1, replicates=(1,)):
     """The data sets, and the outcome model's predictions at the observed rows."""
     spec = study(variables, n, analysis={"outcome": model, "folds": folds})
     [cell] = st.load(spec).cells
-    nuisances = Sample(draw(cell.process, 1, n, replicates)).nuisances(folds)
+    nuisances = Sample(draw(cell.process, 1, n, replicates)).nuisances(cell.analyses[0])
     with np.errstate(all="ignore"):
-        [fit] = untargeted(nuisances, cell.analyses[0], cell.estimands[0].means[0])
+        [fit] = Recursion(nuisances, cell.analyses[0], cell.estimands[0].means[0]).untargeted()
         predictions = fit(nuisances.rows)[:, 0]
     assert not fit.issues.failed()
     return [st.sample(spec, replicate=number) for number in replicates], predictions

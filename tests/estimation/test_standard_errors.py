@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BINARY, OVER_TIME, POINT, ROLES, SURVIVAL, SURVIVAL_ROLES, TIME_ROLES, estimate, rows, study
+from helpers import BINARY, OVER_TIME, POINT, ROLES, SURVIVAL, SURVIVAL_ROLES, TIME_ROLES, estimate, rows, run, study
 
 import simstudy_tmle as st
 
@@ -75,13 +75,34 @@ def test_the_sandwich_is_the_derivative_of_the_estimate_in_each_rows_weight(name
     assert list(found.se) == pytest.approx(np.std(slopes, axis=0) / np.sqrt(len(frame)), rel=5e-3)
 
 
-def test_the_sandwich_under_cross_fitting_is_that_of_the_whole_sample():
-    whole, split = (
-        rows(estimators=["gcomp", "ipw"], analysis={"folds": folds}, decomposition=False) for folds in (1, 3)
-    )
-    assert set(split.se_method) == {"sandwich"}
-    assert list(split.se) == pytest.approx(list(whole.se), rel=1e-12)
-    assert not np.allclose(split.estimate, whole.estimate)
+CROSS_FITTED = {
+    "gcomp": {},
+    "ipw": {},
+    "hajek": {"method": "ipw", "normalize": True},
+    "aipw": {},
+    "weighted": {"method": "gcomp", "weighted": True},
+    "one_model": {"method": "aipw", "cross_fit": "outcome"},
+    "tmle": {"outcome_range": [-30, 30]},
+}
+
+
+@pytest.mark.parametrize("label", CROSS_FITTED)
+def test_the_sandwich_under_cross_fitting_is_the_infinitesimal_jackknife(label):
+    """With every row repeated, leaving one copy out is a small change of that row's weight."""
+    frame, copies = st.sample(study(n=45, analysis={"folds": 3})), 300
+    keys = {"estimators": {label: CROSS_FITTED[label] | {"folds": "fold", "se": "sandwich", "clip": 0}}}
+    keys |= {"estimands": "ate(among=a == 0)" if "ipw" in label else "ate", "analysis": {"propensity": "x2"}}
+    many = pd.concat([frame] * copies, ignore_index=True)
+    whole = estimate(frame, **keys)
+    changes = np.array([whole.estimate[0] - estimate(many.drop(row), **keys).estimate[0] for row in range(45)])
+    assert whole.se[0] == pytest.approx(copies * np.linalg.norm(changes), rel=0.005)
+
+
+def test_folds_for_other_methods_leave_a_glms_ipw_alone():
+    spec = study(estimators=["aipw", "ipw"], scenarios={"whole": {}, "split": {"folds": 3}}, decomposition=False)
+    found = run(spec).replicates.groupby(["estimator", "scenario"]).estimate.apply(list)
+    assert found["ipw", "split"] == found["ipw", "whole"] and found["aipw", "split"] != found["aipw", "whole"]
+    assert any("does not cross-fit" in notice for notice in st.load(spec).notices)
 
 
 def test_the_jackknife_leaves_each_row_out_and_keeps_the_folds():

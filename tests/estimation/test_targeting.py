@@ -2,10 +2,21 @@
 
 import numpy as np
 import pytest
-from helpers import BINARY, OVER_TIME, POINT, ROLES, SURVIVAL, SURVIVAL_ROLES, TIME_ROLES, estimate, rows, study
+from helpers import (
+    BINARY,
+    OVER_TIME,
+    POINT,
+    ROLES,
+    SURVIVAL,
+    SURVIVAL_ROLES,
+    TIME_ROLES,
+    estimate,
+    mean_fits,
+    rows,
+    study,
+)
 
 import simstudy_tmle as st
-from simstudy_tmle.estimation.point import mean_fits
 from simstudy_tmle.estimation.sample import Sample
 from simstudy_tmle.process.sampling import draw
 
@@ -37,9 +48,10 @@ def test_tmle_for_att_solves_the_propensitys_score_too(variables, folds):
         analysis={"folds": folds, "outcome": "a*x2", "propensity": "x1"},
     )
     [cell] = st.load(spec).cells
-    nuisances = Sample(draw(cell.process, 1, 300, [1, 2, 3])).nuisances(folds)
+    sample = Sample(draw(cell.process, 1, 300, [1, 2, 3]))
     for analysis in cell.analyses:
-        fits, data = mean_fits(nuisances, analysis, cell.estimands[0].means), nuisances.rows
+        nuisances, fits = mean_fits(sample, analysis)
+        data = nuisances.rows
         effect = fits[0].functions.start(data) - fits[1].functions.start(data) - (fits[0].estimate - fits[1].estimate)
         assert (
             np.abs(((data["a"] - fits[0].functions.weights.laws[0][0].one(data)) * effect).mean(axis=-1)).max() < 1e-8
@@ -56,8 +68,7 @@ def test_a_rows_outcome_never_reaches_its_own_initial_predictions(method):
         data = draw(cell.process, 1, 300, [1])
         row = np.flatnonzero(data["A1"] * data["A2"])[0]
         data.columns["Y"] = data["Y"] + change * (np.arange(300) == row)
-        nuisances = Sample(data).nuisances(3)
-        [fit] = mean_fits(nuisances, cell.analyses[0], cell.estimands[0].means[:1])
+        nuisances, (fit, _) = mean_fits(Sample(data), cell.analyses[0])
         return np.array([each(nuisances.rows)[0, 0] for each in fit.initial]), nuisances.rows.fold[0, 0], row
 
     (before, fold, row), (after, _, _) = initial(0), initial(5)

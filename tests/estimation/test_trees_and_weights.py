@@ -16,7 +16,7 @@ from simstudy_tmle.learners.base import Task
 from simstudy_tmle.learners.kinds.forest import Params, forest
 from simstudy_tmle.learners.one_by_one import Training
 from simstudy_tmle.learners.trees.params import features_tried
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.sampling import draw
 
 

@@ -27,8 +27,11 @@ def test_an_estimator_on_the_shared_fits_equals_the_built_in_one():
         "none": {"method": "own_score", "params": {"shrink": "=1 - 1"}},
     }
     found = rows(BINARY, estimands=["ate", "rr"], estimators=estimators, analysis={"folds": 2}).set_index("estimator")
-    columns = ["estimate", "se", "ci_lower", "linear_term", "interaction", "remainder", "plugin_bias", "max_weight"]
+    columns = ["estimate", "se", "ci_lower", "linear_term"]
     assert_same_rows(found.loc["own_score", columns], found.loc["aipw", columns])
+    own, rest = found.loc["own_score"], found.loc["aipw", ["interaction", "remainder", "plugin_bias"]].sum(axis=1)
+    assert list(own.nonlinear_term) == pytest.approx(list(rest))
+    assert own[["interaction", "remainder", "plugin_bias", "max_weight"]].isna().all(axis=None)
     of_ate = found[found.estimand == "ate"]
     assert_same_rows(of_ate.loc["none", ["estimate", *columns[3:]]], of_ate.loc["gcomp", ["estimate", *columns[3:]]])
 

@@ -224,7 +224,7 @@ def test_integrated_true_regressions_do_not_depend_on_the_size_of_a_block():
     steps = OVER_TIME["for t in 1..2"]
     variables = {"W": "normal(0, 1)", "L[0]": 0, "A[0]": 0, "for t in 1..3": steps, "Y": "bernoulli(expit(L3 - A3))"}
     [cell] = st.load(study(variables, 100, roles={"treatment": "A[1..3]", "outcome": "Y"}, **rule)).cells
-    alone, among = (compute_block(cell, reference_of(cell), cell.analyses, range(1, stop))[0][0] for stop in (2, 101))
+    alone, among = (compute_block(cell, reference_of(cell), cell.analyses, range(1, stop))[0] for stop in (2, 101))
     assert alone["linear_term_error"][0] > 0
     for name in ("interaction", "outcome_error", "reference_error"):
         assert alone[name][0] == pytest.approx(among[name][0], abs=1e-10)

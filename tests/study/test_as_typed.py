@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BASE_TEXT, assert_same_rows, cli, run, study, write
+from helpers import BASE_TEXT, assert_same_rows, cli, models, run, study, write
 from study.study_files import edited, load, meaning
 
 import simstudy_tmle as st
@@ -117,8 +117,8 @@ def test_names_that_mean_something_elsewhere(name):
     frame = st.sample(loaded)
     np.testing.assert_allclose(frame["out"], frame["a"] + np.exp(frame[name]) + 2 * frame[name] ** 2)
     [analysis] = loaded.cells[0].analyses
-    assert analysis.propensity[0].formula.text == name
-    assert analysis.outcome[0].formula.text == f"a + exp({name}) + ({name} ^ 2)"
+    assert models(analysis, "propensity")[0].formula.text == name
+    assert models(analysis, "outcome")[0].formula.text == f"a + exp({name}) + ({name} ^ 2)"
 
 
 @pytest.mark.parametrize("name", ["007", "1.10", "2024_01", "true", "1e3"])

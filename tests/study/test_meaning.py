@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import scipy.stats
-from helpers import OVER_TIME, POINT, ROLES, SURVIVAL, SURVIVAL_ROLES, TIME_ROLES, assert_within, study, write
+from helpers import OVER_TIME, POINT, ROLES, SURVIVAL, SURVIVAL_ROLES, TIME_ROLES, assert_within, models, study, write
 from study.study_files import TIME_TEXT, load
 
 import simstudy_tmle as st
 from simstudy_tmle.core.errors import StudyError
+from simstudy_tmle.estimation.settings import CLIP, FLOOR, LEVEL
 from simstudy_tmle.language.evaluate import evaluate, from_uniforms
 from simstudy_tmle.language.nodes import show
 from simstudy_tmle.language.parser import parse
@@ -158,9 +159,9 @@ def test_defaults(tmp_path):
     loaded = st.load(write(tmp_path, text, "mine.yaml"))
     [estimand], [only] = loaded.cells[0].estimands, loaded.cells[0].analyses
     assert (loaded.name, loaded.seed, estimand.label) == ("mine", 1, "ate")
-    assert (only.scenario, only.method, only.folds, only.level, only.se) == ("default", "aipw", 1, 0.95, "influence")
-    assert (only.bounds.low, only.bounds.floor, only.bounds.on_fixed) == (0.01, 0, False)
-    assert texts(only.outcome + only.propensity) == ["x1 + x2 + a", "x1 + x2"]
+    assert (only.scenario, only.method, only.folds, only[LEVEL], only.se) == ("default", "aipw", 1, 0.95, "influence")
+    assert (only[CLIP], only[FLOOR]) == ("auto", 0)
+    assert texts(models(only, "outcome") + models(only, "propensity")) == ["x1 + x2 + a", "x1 + x2"]
 
 
 def test_constants_derived_and_hidden_variables():
@@ -168,32 +169,34 @@ def test_constants_derived_and_hidden_variables():
     spec = study(variables | {"y": "normal(mu, 1)"}, roles=ROLES | {"hidden": "U"})
     assert list(st.sample(spec)) == ["x", "sq", "a", "mu", "y"]
     for written, expected in ((".", "x + a"), ("mu + sq", "mu + sq"), ("lasso", "x + a")):
-        assert texts(st.load(spec, {"analysis.outcome": written}).cells[0].analyses[0].outcome) == [expected]
+        assert texts(models(st.load(spec, {"analysis.outcome": written}).cells[0].analyses[0], "outcome")) == [expected]
     with pytest.raises(StudyError, match="future"):
         st.load(spec, {"analysis.propensity": "mu"})
 
 
 def test_covariates_limit_the_default_but_not_a_formula():
     only = analysis(roles=ROLES | {"covariates": "x1"}, analysis={"propensity": ". + x2"})
-    assert texts(only.outcome + only.propensity) == ["x1 + a", "x1 + x2"]
+    assert texts(models(only, "outcome") + models(only, "propensity")) == ["x1 + a", "x1 + x2"]
 
 
 def test_a_categorical_treatment_is_a_factor_in_the_default():
     variables = POINT | {"a": "categorical(1, 1, 1)"}
-    assert texts(analysis(variables).outcome) == ["x1 + x2 + factor(a)"]
-    assert texts(analysis(variables, analysis={"outcome": ". - a"}).outcome) == ["x1 + x2"]
+    assert texts(models(analysis(variables), "outcome")) == ["x1 + x2 + factor(a)"]
+    assert texts(models(analysis(variables, analysis={"outcome": ". - a"}), "outcome")) == ["x1 + x2"]
 
 
 def test_the_past_at_each_time():
     only = analysis(SURVIVAL, roles=SURVIVAL_ROLES)
-    assert texts(only.propensity) == ["W + L1", "W + L1 + A1 + L2"]
-    assert texts(only.outcome) == texts(only.censoring) == ["W + L1 + A1", "W + L1 + A1 + L2 + A2"]
+    assert texts(models(only, "propensity")) == ["W + L1", "W + L1 + A1 + L2"]
+    assert (
+        texts(models(only, "outcome")) == texts(models(only, "censoring")) == ["W + L1 + A1", "W + L1 + A1 + L2 + A2"]
+    )
 
 
 def test_fewer_treatments_than_times():
     only = analysis(SURVIVAL, roles=SURVIVAL_ROLES | {"treatment": "A1", "hidden": "A2"})
-    assert texts(only.propensity) == ["W + L1", None]
-    assert texts(only.censoring) == ["W + L1 + A1", "W + L1 + A1 + L2"]
+    assert texts(models(only, "propensity")) == ["W + L1", None]
+    assert texts(models(only, "censoring")) == ["W + L1 + A1", "W + L1 + A1 + L2"]
 
 
 def test_cells_after_censoring_or_an_event():
@@ -214,12 +217,17 @@ def test_cells_after_censoring_or_an_event():
     ],
 )
 def test_formulas_over_time(written, expected):
-    assert texts(analysis(OVER_TIME, roles=TIME_ROLES, analysis={"propensity": written}).propensity) == expected
+    assert (
+        texts(models(analysis(OVER_TIME, roles=TIME_ROLES, analysis={"propensity": written}), "propensity")) == expected
+    )
 
 
 def test_a_lag_that_is_a_column_stays():
     variables = OVER_TIME | {"L[0]": "normal(0, 1)"}
-    assert texts(analysis(variables, roles=TIME_ROLES, analysis={"propensity": "L[t-1]"}).propensity) == ["L0", "L1"]
+    assert texts(models(analysis(variables, roles=TIME_ROLES, analysis={"propensity": "L[t-1]"}), "propensity")) == [
+        "L0",
+        "L1",
+    ]
 
 
 def test_a_parameter_called_t_is_the_user_s():
@@ -256,14 +264,16 @@ def test_later_settings_override_and_models_merge_by_key():
         scenarios={"s": {"folds": 3, "outcome": {"features": "a + x1"}}},
         estimators={"aipw": {"level": 0.8, "outcome": forest}, "tmle": {"outcome": "boosting"}},
     ).analyses
-    assert (first.folds, first.level, second.level, first.bounds.low) == (3, 0.8, 0.9, 0.01)
-    [trees], [boosted] = first.outcome, second.outcome
+    assert (first.folds, first[LEVEL], second[LEVEL], first[CLIP][0]) == (3, 0.8, 0.9, 0.01)
+    [trees], [boosted] = models(first, "outcome"), models(second, "outcome")
     assert (trees.learner, trees.params["max_depth"], trees.params["n_estimators"]) == ("forest", 3, 7)
     assert (boosted.learner, boosted.formula.text, trees.formula.text) == ("boosting", "a + x1", "a + x1")
 
 
 def test_a_formula_replaces_a_whole_model():
-    [model] = analysis(analysis={"outcome": {"learner": "forest"}}, scenarios={"s": {"outcome": "a"}}).outcome
+    [model] = models(
+        analysis(analysis={"outcome": {"learner": "forest"}}, scenarios={"s": {"outcome": "a"}}), "outcome"
+    )
     assert (model.learner, model.params["family"]) == ("glm", "gaussian")
 
 

@@ -35,7 +35,7 @@ HABITS = [
     (X2, "gamma(2, rate=1)", "argument 'rate'"),
     (X2, "categorical([1, 2])", "under dgp.parameters"),
     (METHODS, "[hajek]", "normalize: true"),
-    ("[ate]", "[ato]", "not available"),
+    ("[ate]", "[atm]", "not available"),
     (X2, "! x1", "not x"),
     (X2, "!x1", "not x"),
     (X2, "sum(x1 * j for j in 3..1)", "counts upwards"),

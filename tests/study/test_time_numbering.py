@@ -1,7 +1,7 @@
 """What `t` means where censoring and events are numbered one ahead of the treatment before them."""
 
 import pytest
-from helpers import study
+from helpers import models, study
 
 import simstudy_tmle as st
 
@@ -21,7 +21,7 @@ RESPONSES = pytest.mark.parametrize(("role", "stem"), [("censoring", "C"), ("out
 
 def formulas(role, text):
     [analysis] = st.load(study(VARIABLES, roles=ROLES, analysis={role: text})).cells[0].analyses
-    return [model.formula.text for model in getattr(analysis, role)]
+    return [model.formula.text for model in models(analysis, role)]
 
 
 @RESPONSES

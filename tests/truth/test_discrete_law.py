@@ -10,6 +10,7 @@ from scipy.special import expit
 
 import simstudy_tmle as st
 from simstudy_tmle.diagnostics.reference import true_influence
+from simstudy_tmle.estimation.functional import TruePart
 from simstudy_tmle.process.rows import Rows
 from simstudy_tmle.process.streams import Streams
 
@@ -112,7 +113,7 @@ def test_truth_influence_and_interaction_are_exact(kind, regime):
     [cell] = st.load(spec).cells
     columns = {name: records[name].to_numpy()[None, None] for name in cell.process.layout.columns}
     points = Rows(cell.process.layout, columns, (1, 1, len(records)), [Streams(1, 1, 1)])
-    assert true_influence(cell.process, cell.estimands[0], (truth,), 1.0, points).ravel() == pytest.approx(
+    assert true_influence(cell.process, cell.estimands[0], [TruePart(truth)], points).ravel() == pytest.approx(
         derivative, abs=1e-6
     )
 

@@ -13,8 +13,8 @@ from simstudy_tmle.diagnostics.bound import efficiency_bound
 from simstudy_tmle.language import counts
 from simstudy_tmle.language.nodes import Name, call
 from simstudy_tmle.process.integration.expectation import Conditional, Expectation
-from simstudy_tmle.process.integration.integrate import error_of_sets
 from simstudy_tmle.process.integration.integrate import integrate as on_sets
+from simstudy_tmle.process.integration.tally import error_of_sets
 from simstudy_tmle.process.quantiles import quantile_law
 from simstudy_tmle.process.sampling import draw
 

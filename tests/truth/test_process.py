@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import ROLES, SURVIVAL, SURVIVAL_ROLES, assert_within, rows, run, study
+from helpers import ROLES, SURVIVAL, SURVIVAL_ROLES, assert_within, models, rows, run, study
 from hypothesis import given, settings
 from hypothesis import strategies as some
 from scipy import stats
@@ -143,7 +143,7 @@ def test_a_derived_column_follows_the_treatment_and_stays_out_of_default_models(
         "y": "normal(mu, 1e-6)",
     }
     spec = study(variables, estimators="gcomp", scenarios={"named": {"outcome": "mu"}, "default": {}})
-    assert st.load(spec).cells[0].analyses[1].outcome[0].formula.text == "x + a"
+    assert models(st.load(spec).cells[0].analyses[1], "outcome")[0].formula.text == "x + a"
     assert run(spec).replicates.estimate[0] == pytest.approx(3 * st.sample(spec).square.mean(), abs=1e-5)
 
 

@@ -47,7 +47,7 @@ class LinearFit(FormulaFit):
     def along_basis(self, rows: Rows, weights: Array) -> Array:
         """The weighted sum of the rows' basis columns."""
         design = self.design(rows)
-        sums = project(design.matrix[:, 0], np.broadcast_to(weights, rows.shape))
+        sums = project(design.matrix[:, 0], np.broadcast_to(weights, np.broadcast_shapes(weights.shape, rows.shape)))
         sums = sums + sums[..., :1] * (design.centre - self.centre)
         return sums if self.basis.transform is None else sums @ np.swapaxes(self.basis.transform, 1, 2)
 

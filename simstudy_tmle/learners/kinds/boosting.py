@@ -11,7 +11,7 @@ from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
 from simstudy_tmle.learners.registry import LEARNERS, Count, Learner, Params, Positive, Response, Share
 from simstudy_tmle.learners.trees.params import CountOrShare, TreeParams, features_tried, row_count
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 
 class BoostingParams(TreeParams):

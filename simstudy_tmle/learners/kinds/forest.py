@@ -11,7 +11,7 @@ from simstudy_tmle.core.settings import Flag
 from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
 from simstudy_tmle.learners.registry import LEARNERS, Learner
 from simstudy_tmle.learners.trees.params import CountOrShare, TreeParams, features_tried, row_count
-from simstudy_tmle.model.study import Model
+from simstudy_tmle.model.nuisance import Model
 
 ROWS_IN_LEAF = 5
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from simstudy_tmle.core.settings import Flag, Lower, Section, lower
+from simstudy_tmle.estimands.registry import ESTIMANDS
+from simstudy_tmle.estimation.registry import METHODS
 from simstudy_tmle.learners.registry import LEARNERS
+from simstudy_tmle.model.settings import Choice, Setting
 
 # Keys that hold a bare value, and that a file cannot write.
 INTERNAL = ("written", "enabled")
@@ -83,37 +86,51 @@ OneModel = Annotated[ModelSpec, _as_mapping("written", ModelSpec | str | float)]
 Models = Annotated[list[OneModel], _one_or_more(OneModel)]
 
 
-class Settings(Section):
+MODEL_DESCRIPTIONS = {
+    "outcome": "The outcome model, or one for each time",
+    "propensity": "The treatment model, or one for each time",
+    "censoring": "The censoring model, or one for each time",
+    "participation": "The model of being in the trial",
+    "instrument": "The model of the instrument",
+}
+
+
+def declared_settings() -> dict[str, Setting[Any]]:
+    """Every setting of the methods and the estimands, by name."""
+    owners: list[Any] = [*METHODS.built_in.values(), *ESTIMANDS.values()]
+    return {setting.name: setting for owner in owners for setting in owner.settings}
+
+
+def _field(setting: Setting[Any]) -> tuple[Any, Any]:
+    """The default is for editors alone: only what was written is ever read from a section."""
+    kind: Any = {"text": Text, "texts": Texts, "switch": Flag, "model": Models}.get(setting.form)
+    if isinstance(setting, Choice):
+        kind = Annotated[Literal[setting.choices], Lower]
+    return kind, Field(default=setting.default, description=setting.description)
+
+
+SETTINGS = declared_settings()
+MODEL_KEYS = (*MODEL_DESCRIPTIONS, *(name for name, setting in SETTINGS.items() if setting.form == "model"))
+_FIELDS: dict[str, Any] = {
+    key: (Models, Field(default=[], description=text)) for key, text in MODEL_DESCRIPTIONS.items()
+}
+_FIELDS |= {name: _field(setting) for name, setting in SETTINGS.items()}
+_Declared: Any = create_model("Declared", __base__=Section, **_FIELDS)
+
+
+class Settings(_Declared):
     """How a data set is analysed. A number may be an expression of n and the parameters."""
 
-    outcome: Models = Field(default=[], description="The outcome model, or one for each time")
-    propensity: Models = Field(default=[], description="The treatment model, or one for each time")
-    censoring: Models = Field(default=[], description="The censoring model, or one for each time")
-    outcome_fit: Annotated[Literal["pooled", "per_arm"], Lower] = "pooled"
-    folds: Text = Field(default="1", description="K-fold cross-fitting; 1 means none")
-    repeats: Text = Field(default="1", description="Repeated splits, combined by the median")
-    clip: Texts = Field(
-        default=["0.01"], description="Lower bound on each probability in a weight, or a pair for P(A = 1)"
-    )
-    floor: Text = Field(default="0", description="Lower bound on the running product of those probabilities")
-    level: Text = Field(default="0.95", description="Confidence level")
-    se: Annotated[Literal["auto", "influence", "sandwich", "bootstrap", "jackknife"], Lower] = "auto"
-    resamples: Text = Field(default="200", description="Bootstrap resamples")
-    normalize: Flag = Field(default=False, description="Hájek weights for ipw and aipw")
-    fluctuation: Annotated[Literal["weight", "covariate", "linear"], Lower] = "weight"
-    outcome_range: Texts = Field(default=["auto"], description="auto, sample or [low, high]")
-    outcome_bound: Text = Field(default="0.0005", description="TMLE keeps scaled predictions in [bound, 1 - bound]")
-    reduction: Annotated[Literal["univariate", "bivariate"], Lower] = "univariate"
-    reduced_outcome: Models = Field(default=[], description="drtmle's model of the outcome residual in gn")
-    reduced_propensity: Models = Field(default=[], description="drtmle's models of the treatment in Qn")
-    reduced_residual: Models = Field(default=[], description="Overrides reduced_propensity for the signed gr2")
-    max_iter: Text = Field(default="20", description="The most rounds of drtmle")
-    tol: Text = Field(default="", description="drtmle stops when every score's mean is within this")
     params: Entries = Field(default={}, description="Arguments of a plugin estimator")
 
 
 class EstimatorSpec(Settings):
-    method: Text = Field(default="", description="naive, gcomp, ipw, aipw, tmle, drtmle, plugin or a plugin's name")
+    method: Text = Field(default="", description=f"{', '.join(METHODS.built_in)} or a plugin's name")
+
+
+class EstimandSpec(Section):
+    value: Text
+    null: Text = Field(default="", description="The value that power tests; by default 0, or 1 for a bare ratio")
 
 
 class DataSpec(Section):
@@ -143,6 +160,10 @@ class Roles(Section):
     outcome: Texts = []
     censoring: Texts = []
     covariates: Texts = Field(default=[], description="What default models and '.' may use")
+    instrument: Texts = Field(default=[], description="A binary instrument, before the treatment")
+    participation: Texts = Field(default=[], description="1 for the rows in the trial")
+    cluster: Texts = Field(default=[], description="What the rows of one cluster share")
+    strata: Texts = Field(default=[], description="The strata within which the treatment was allocated")
     hidden: Texts = Field(default=[], description="Variables withheld from estimators")
 
 
@@ -168,6 +189,7 @@ def _by_method(value: Any) -> Any:
     return _by_label(value if isinstance(value, dict) else [lower(entry) for entry in _listed(value)])
 
 
+Wanted = Annotated[EstimandSpec, _as_mapping("value", EstimandSpec | str | float)]
 Scenario = Annotated[Settings, _optional(Settings)]
 Estimator = Annotated[EstimatorSpec, _as_mapping("method", EstimatorSpec | str), _optional(EstimatorSpec | str)]
 Grid = dict[str, Annotated[list[Any], Field(min_length=1), _one_or_more(Any)]]
@@ -182,8 +204,8 @@ class Question(Section):
         default={}, description="A constant, a list by time, a rule or a distribution"
     )
     estimands: Annotated[
-        dict[str, Text], BeforeValidator(_by_label, json_schema_input_type=list[str] | dict[str, str] | str)
-    ] = Field(default={"ate": "ate"}, min_length=1)
+        dict[str, Wanted], BeforeValidator(_by_label, json_schema_input_type=list[Text] | dict[str, Wanted] | Text)
+    ] = Field(default={"ate": "ate"}, min_length=1, validate_default=True)
     analysis: Scenario = Field(default_factory=Settings)
     scenarios: Annotated[dict[str, Scenario], _optional(dict[str, Scenario])] = {}
     estimators: Annotated[

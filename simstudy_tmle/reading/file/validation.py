@@ -57,6 +57,7 @@ def _keys(kind: type[BaseModel], location: KeyPath) -> list[str]:
         "roles": schema.Roles,
         "decomposition": schema.DecompositionSpec,
         "estimators": schema.EstimatorSpec,
+        "estimands": schema.EstimandSpec,
     }
     if location[:-1] == ("dgp", "data"):
         kind = schema.DataSpec

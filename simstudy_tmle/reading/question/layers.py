@@ -8,10 +8,8 @@ from typing import Any
 
 from simstudy_tmle.core.errors import Place, Problems
 from simstudy_tmle.reading.file.document import Document, KeyPath
-from simstudy_tmle.reading.file.schema import ModelSpec, Settings
+from simstudy_tmle.reading.file.schema import MODEL_KEYS, ModelSpec, Settings
 from simstudy_tmle.reading.question.learner_params import learner_names
-
-MODEL_KEYS = ("outcome", "propensity", "censoring", "reduced_outcome", "reduced_propensity", "reduced_residual")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,8 +16,11 @@ from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.model.layout import CONTINUOUS, Layout, Step
 from simstudy_tmle.reading.file import schema
 from simstudy_tmle.reading.file.document import Document
+from simstudy_tmle.reading.question.times import times_of
 
 TIMED = ("treatment", "censoring", "outcome")
+BEFORE_TREATMENT = ("instrument", "participation")
+OF_DESIGN = ("cluster", "strata")  # a column may have one of these beside another role
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Roles:
 
     @property
     def observed(self) -> set[str]:
-        return {name for role in (*TIMED, "covariates") for name in self[role]}
+        return {name for role in (*TIMED, *BEFORE_TREATMENT, "covariates") for name in self[role]}
 
     def check(self, variables: Collection[str], scope: Scope, problems: Problems) -> None:
         taken: dict[str, str] = {}
@@ -57,48 +59,77 @@ class Roles:
                     excused = scope.is_broken(name) or (role == "hidden" and name in scope.starts)
                     if name not in variables and not excused:
                         raise InputError(unknown("variable", name, variables))
+                    if role in OF_DESIGN:
+                        continue
                     if name in taken:
                         raise InputError(f"'{name}' already has the role {taken[name]}")
                     taken[name] = role
+        if not self.document.lost("roles"):
+            self._check_further(taken, problems)
         if not self["outcome"] and (self["treatment"] or self["censoring"]) and not self.document.lost("roles"):
             problems.add(self.document.place("roles"), "the role 'outcome' is required with a treatment or censoring")
+
+    def _check_further(self, taken: Mapping[str, str], problems: Problems) -> None:
+        for role in (role for role in (*BEFORE_TREATMENT, *OF_DESIGN) if self[role]):
+            with problems.at(self.document.place("roles", role)):
+                if role != "strata" and len(self[role]) > 1:
+                    raise InputError(f"the role {role} takes one variable")
+                if role != "cluster" and not self["treatment"]:
+                    raise InputError(f"the role {role} needs a treatment")
+                if role in ("strata", "instrument") and len(self["treatment"]) > 1:
+                    raise InputError(f"the role {role} needs one treatment, and there are {len(self['treatment'])}")
+                for name in self[role]:
+                    if role in OF_DESIGN and taken.get(name, "covariates") != "covariates":
+                        raise InputError(f"'{name}' already has the role {taken[name]}")
+        if self["instrument"] and self["participation"]:
+            problems.add(self.document.place("roles"), "the roles instrument and participation cannot go together")
 
     def layout(self, columns: Sequence[str], derived: Sequence[Variable]) -> Layout:
         """The layout, with every treatment and the outcome taken as binary until `with_kinds` has seen values."""
         computed = {variable.name for variable in derived}
         free = [name for name in columns if name not in computed]
-        covariates = set(self["covariates"] if "covariates" in self.columns else free)
-        usable = (covariates - {*self["censoring"], *self["outcome"]}) | set(self["treatment"])
         with located(self.document.place("roles")):
-            groups = self._groups(free) if self["treatment"] or self["censoring"] or self["outcome"][1:] else []
-        start = first_index(self["treatment"]) if len(self["treatment"]) == len(groups) else 1
-        steps = []
-        for time, group in enumerate(groups, start):
+            steps = self._steps(free)
+            self._check_order(columns, steps)
+        cluster = next(iter(self["cluster"]), None)
+        layout = Layout(
+            tuple(columns), tuple(derived), steps, len(self["outcome"]) > 1, True, cluster, tuple(self["strata"])
+        )
+        if not self["instrument"]:
+            return layout
+        covariates = [*self.columns.get("covariates", free), *self["treatment"]]
+        changed = {"treatment": self["instrument"], "instrument": [], "strata": [], "covariates": covariates}
+        by_instrument = Roles({**self.columns, **changed}, self.document).layout(columns, derived)
+        return replace(layout, by_instrument=by_instrument)
+
+    def _steps(self, free: list[str]) -> tuple[Step, ...]:
+        if not (self["treatment"] or self["censoring"] or self["outcome"][1:]):
+            return ()
+        others = {name for role in ("censoring", "outcome", *BEFORE_TREATMENT) for name in self[role]}
+        covariates = set(self["covariates"]) if "covariates" in self.columns else set(free) - set(self["cluster"])
+        usable = (covariates - others) | set(self["treatment"])
+        participation = next(iter(self["participation"]), None)
+        free = [name for name in free if name != participation]
+        steps: list[Step] = []
+        for time, group in times_of(free, {role: self[role] for role in TIMED}, self["cluster"]):
             history = tuple(free[: free.index(next(iter(group.values())))])
             past = tuple(name for name in history if name in usable)
-            steps.append(
-                Step(time, group.get("treatment"), 2, group.get("censoring"), group.get("outcome"), history, past)
-            )
-        return Layout(tuple(columns), tuple(derived), tuple(steps), len(self["outcome"]) > 1, True)
+            treatment, censoring, outcome = (group.get(role) for role in TIMED)
+            steps.append(Step(time, treatment, 2, censoring, outcome, history, past, None if steps else participation))
+        return tuple(steps)
 
-    def _groups(self, columns: list[str]) -> list[dict[str, str]]:
-        """Cut the role columns into times: a new one starts whenever treatment, censoring, outcome starts again."""
-        role_of = {name: role for role in TIMED for name in self[role]}
-        for role in TIMED:
-            if self[role] != [name for name in columns if role_of.get(name) == role]:
-                raise InputError(f"the {role} columns must be listed in time order")
-        groups: list[dict[str, str]] = []
-        for name in (name for name in columns if name in role_of):
-            if not groups or TIMED.index(role_of[name]) <= TIMED.index(list(groups[-1])[-1]):
-                groups.append({})
-            groups[-1][role_of[name]] = name
-        enforce("times", len(groups))
-        if "outcome" not in groups[-1]:
-            raise InputError(f"'{next(iter(groups[-1].values()))}' comes after the outcome, which must be last in time")
-        if len(groups) > max(len(self[role]) for role in TIMED):
-            order = ", ".join(name for group in groups[:4] for name in group.values())
-            raise InputError(f"at each time the order must be treatment, censoring, outcome, but it is {order}")
-        return groups
+    def _check_order(self, columns: Sequence[str], steps: Sequence[Step]) -> None:
+        for role in (*BEFORE_TREATMENT, "strata"):
+            for name in self[role]:
+                if columns.index(name) > columns.index(first := self["treatment"][0]):
+                    raise InputError(f"the {role} '{name}' must come before the treatment '{first}'")
+        if self["participation"] and not steps[0].treatment:
+            raise InputError("with the role participation, censoring and the outcome must come after the treatment")
+        for name in (*self["cluster"], *self["strata"]):
+            if stops := [
+                stop for stop in (*self["censoring"], *self["outcome"][:-1]) if stop in columns[: columns.index(name)]
+            ]:
+                raise InputError(f"'{name}' is needed for every row, so it must come before '{stops[0]}'")
 
     def with_kinds(
         self, layout: Layout, values: Mapping[str, Array], levels: Mapping[str, int | None], problems: Problems
@@ -112,47 +143,49 @@ class Roles:
         def binary(name: str) -> bool:
             return levels[name] == 2 if name in levels else bool(np.isin(_seen(values[name]), (0, 1)).all())
 
-        for role, columns in (("censoring", layout.censoring), ("outcome", layout.events)):
-            for name in (name for name in columns if not binary(name)):
-                meaning = "1 for censored" if role == "censoring" else "since several outcomes are event indicators"
-                problems.add(self.document.place("roles", role), f"'{name}' must be 0 or 1, {meaning}")
+        meanings = {
+            "censoring": "1 for censored",
+            "outcome": "since several outcomes are event indicators",
+            "participation": "1 for those in the trial",
+            "instrument": "as an instrument",
+        }
+        indicators = {role: self[role] for role in meanings} | {"outcome": list(layout.events)}
+        for role, meaning in meanings.items():
+            for name in indicators[role]:
+                if not binary(name):
+                    problems.add(self.document.place("roles", role), f"'{name}' must be 0 or 1, {meaning}")
         steps = list(layout.steps)
         for index, step in enumerate(steps):
             if treatment := step.treatment:
                 with problems.at(self.document.place("roles", "treatment")):
-                    steps[index] = replace(step, levels=_treatment_levels(treatment, values[treatment], levels))
-        return replace(layout, steps=tuple(steps), binary_outcome=all(map(binary, self["outcome"])))
-
-
-def first_number(columns: Sequence[str]) -> int | None:
-    """Where the numbering starts, if the columns are numbered one by one."""
-    numbers = [int(match[0]) for name in columns if (match := re.search(r"[0-9]{1,9}$", name))]
-    return numbers[0] if numbers and numbers == [numbers[0] + index for index in range(len(columns))] else None
-
-
-def first_index(columns: Sequence[str]) -> int:
-    """0 for columns numbered 0, 1, 2, ..., so that time counts as they do; else 1."""
-    return 0 if first_number(columns) == 0 else 1
+                    count = _treatment_levels(treatment, values[treatment], levels)
+                    steps[index] = replace(step, levels=count or CONTINUOUS, is_count=count is None)
+                    if layout.strata and count != 2:
+                        raise InputError(f"the role strata needs a binary treatment, and '{treatment}' is not")
+        is_binary = all(map(binary, self["outcome"]))
+        by_instrument = layout.by_instrument and replace(layout.by_instrument, binary_outcome=is_binary)
+        return replace(layout, steps=tuple(steps), binary_outcome=is_binary, by_instrument=by_instrument)
 
 
 def _seen(values: Array) -> Array:
     return np.unique(values[~np.isnan(values)])
 
 
-def _treatment_levels(name: str, values: Array, declared: Mapping[str, int | None]) -> int:
-    seen = _seen(values)
-    whole = np.array_equal(seen, np.rint(seen))
+def _treatment_levels(name: str, values: Array, declared: Mapping[str, int | None]) -> int | None:
+    """The number of levels, CONTINUOUS, or None for a count with no last level."""
+    seen, most = _seen(values), LIMITS["levels of a treatment"]
     if name in declared:
-        levels = declared[name]
-    elif not whole and len(seen) > min(LIMITS["levels of a treatment"], np.isfinite(values).sum() / 2):
-        levels = CONTINUOUS
-    else:
-        levels = max(len(seen), 2) if np.isin(seen, np.arange(max(len(seen), 2))).all() else None
-    if levels is None:
-        listed = ", ".join(f"{value:g}" for value in seen[:6]) + ", ..." * (len(seen) > 6)
-        raise InputError(
-            f"the treatment '{name}' must be binary (0 and 1), categorical (0, 1, 2, ... with a last level) or "
-            f"continuous, but it takes the values {listed}"
-        )
-    enforce("levels of a treatment", levels)
-    return levels
+        enforce("levels of a treatment", declared[name] or 0)
+        return declared[name]
+    if not np.array_equal(seen, np.rint(seen)):
+        if len(seen) > min(most, np.isfinite(values).sum() / 2):
+            return CONTINUOUS
+    elif np.isin(seen, np.arange(max(len(seen), 2))).all():
+        return max(len(seen), 2) if len(seen) <= most else None
+    elif len(seen) > 2 and seen[0] >= 0:
+        return None
+    listed = ", ".join(f"{value:g}" for value in seen[:6]) + ", ..." * (len(seen) > 6)
+    raise InputError(
+        f"the treatment '{name}' must be binary (0 and 1), categorical (0, 1, 2, ... with a last level), a count or "
+        f"continuous, but it takes the values {listed}"
+    )

@@ -9,6 +9,7 @@ from typing import Any
 from simstudy_tmle.core.columns import RESERVED
 from simstudy_tmle.core.errors import InputError, Place, Problems, unknown
 from simstudy_tmle.core.limits import enforce
+from simstudy_tmle.estimation.registry import method_columns
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.reading.file.document import Document
 from simstudy_tmle.reading.file.schema import StudySpec
@@ -39,7 +40,7 @@ def read_grid(spec: StudySpec, document: Document, problems: Problems) -> list[P
 def _check_key(key: str, spec: StudySpec) -> None:
     if key in ("n", "variant"):
         return
-    if key in RESERVED:
+    if key in RESERVED or key in (column.name for column in method_columns() if not column.yields):
         raise InputError(f"'{key}' is also a column of the results, so it cannot be a grid key; rename the parameter")
     if key not in spec.dgp.parameters:
         hint = "; a grid key is n, variant or one of dgp.parameters"

@@ -6,12 +6,14 @@ import csv
 import io
 import math
 from collections import Counter
+from collections.abc import Collection
 
 from simstudy_tmle.core.columns import TERMS
 from simstudy_tmle.reporting.tables.rounding import label
 
 # Another processor or BLAS moves an estimate by about 1e-9.
 TOLERANCE = 1e-6
+ROUGH_TOLERANCE = 0.01
 # Measures that may be zero but for rounding, for which a relative tolerance alone would be too strict.
 IN_UNITS_OF_THE_ESTIMATE = (
     *TERMS,
@@ -30,8 +32,11 @@ MOST_MEASURES_NAMED = 3
 Row = dict[str, str]
 
 
-def differences(archived: str, rerun: str, keys: list[str]) -> list[str]:
-    """One line for each row that differs. Columns that only the rerun has are new measures, and are passed over."""
+def differences(archived: str, rerun: str, keys: list[str], rough: Collection[str] = ()) -> list[str]:
+    """One line for each row that differs. Columns that only the rerun has are new measures, and are passed over.
+
+    The columns `rough` need only agree to `ROUGH_TOLERANCE`.
+    """
     (columns, old_rows), (new_columns, new_rows) = _read(archived), _read(rerun)
     if lacking := [key for key in keys if key not in columns]:
         return [f"the table has no column {', '.join(lacking)}"]
@@ -44,7 +49,7 @@ def differences(archived: str, rerun: str, keys: list[str]) -> list[str]:
             lines.append(f"{cell}: only in the {'archive' if cell in old else 'rerun'}")
         elif repeats[cell] > 1:
             lines.append(f"{cell}: more than once in the archive")
-        elif changed := [name for name in measures if not _agree(name, old[cell], new[cell])]:
+        elif changed := [name for name in measures if not _agree(name, old[cell], new[cell], name in rough)]:
             lines.append(f"{cell}: {_describe(changed, old[cell], new[cell])}")
     return lines
 
@@ -58,11 +63,12 @@ def _cell_name(row: Row, keys: list[str]) -> str:
     return ", ".join(f"{key} = {row[key]}" for key in keys)
 
 
-def _agree(name: str, old: Row, new: Row) -> bool:
+def _agree(name: str, old: Row, new: Row, is_rough: bool) -> bool:
     if old[name] == new[name]:
         return True
+    tolerance = ROUGH_TOLERANCE if is_rough else TOLERANCE
     try:
-        return math.isclose(float(old[name]), float(new[name]), rel_tol=TOLERANCE, abs_tol=_negligible(name, new))
+        return math.isclose(float(old[name]), float(new[name]), rel_tol=tolerance, abs_tol=_negligible(name, new))
     except ValueError:
         return False
 

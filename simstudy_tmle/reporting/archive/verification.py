@@ -102,10 +102,12 @@ def _compare(folder: Path, manifest: Manifest, rerun: Results) -> list[str]:
         if manifest.get(key) != rerun.manifest[key]
     ]
     summary = render(rerun, "csv")
+    # Before numerical version 3, the efficiency bound had an integration error that was not stated.
+    rough = ["efficient_sd"] if manifest.get("numerical_version", 0) < 3 else []
     for name in TABLES:
         try:
             archived = (folder / name).read_bytes().decode("utf-8-sig")
-            lines += [f"{name}: {line}" for line in differences(archived, summary, rerun.keys)]
+            lines += [f"{name}: {line}" for line in differences(archived, summary, rerun.keys, rough)]
         except (OSError, UnicodeError, csv.Error) as error:
             lines.append(f"{name} cannot be read: {error}")
     return lines

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from simstudy_tmle.core.errors import InputError, Problems
+from simstudy_tmle.estimation.registry import METHODS
 from simstudy_tmle.language.nodes import Name, Node, Range, walk
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.reading.file.document import read_yaml
 from simstudy_tmle.reporting.report import mathml
-
-METHODS = {
-    "naive": "unadjusted contrast of group means",
-    "gcomp": "regression adjustment (g-computation)",
-    "ipw": "inverse probability weighting",
-    "aipw": "augmented inverse probability weighting (one-step)",
-    "tmle": "targeted maximum likelihood",
-    "drtmle": "TMLE with doubly robust inference",
-    "plugin": "the sample mean, variance or quantile",
-}
 
 
 @dataclass(frozen=True)
@@ -29,6 +21,11 @@ class Equation:
 
     markup: str
     repeated: list[Equation] = field(default_factory=list)
+
+
+def method_title(name: str, manifest: Mapping[str, Any]) -> str:
+    is_own = name in manifest.get("plugins", ()) or name not in METHODS.built_in
+    return f"the plugin {name}" if is_own else METHODS.built_in[name].title
 
 
 def study_data(text: str) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def _estimators(results: Results, data: dict[str, Any]) -> list[dict[str, Any]]:
         entries.append(
             {
                 "name": name,
-                "method": description.METHODS.get(kind, f"the plugin {kind}"),
+                "method": description.method_title(kind, results.manifest),
                 "se": ", ".join(filter(None, se_method[rows].dropna().unique())) or "none",
                 "settings": {key: own[key] for key in own if key != "method"} if isinstance(own, dict) else {},
             }

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from functools import cache
+from dataclasses import fields, is_dataclass, replace
+from functools import cache, lru_cache
 from importlib import metadata
 
 from simstudy_tmle import version
-from simstudy_tmle.learners.registry import libraries_of
-from simstudy_tmle.model.study import Analysis, Cell, Study
+from simstudy_tmle.language.formula import Formula
+from simstudy_tmle.language.nodes import Node
+from simstudy_tmle.learners.registry import learner_of, libraries_of
+from simstudy_tmle.model.analysis import Analysis
+from simstudy_tmle.model.nuisance import Model
+from simstudy_tmle.model.study import Cell, Study
 
 
 def _digest(*parts: object) -> str:
@@ -27,12 +32,34 @@ def libraries(analysis: Analysis) -> dict[str, str]:
     return {name: release_of(name) for name in sorted(used)}
 
 
+def _essence(value: object) -> object:
+    """A dataclass as its fields that differ from their defaults, so that a release may add one."""
+    if isinstance(value, Model) and not value.is_fixed and (declared := learner_of(value).params):
+        defaults = {name: each.default for name, each in declared.model_fields.items()}
+        value = replace(value, params={name: each for name, each in value.params.items() if each != defaults.get(name)})
+    if isinstance(value, Formula):
+        return value.text
+    if isinstance(value, Node):
+        return repr(value)
+    if is_dataclass(value):
+        written = ((each.name, getattr(value, each.name), each.default) for each in fields(value) if each.repr)
+        return type(value).__name__, [
+            (name, _essence(each)) for name, each, default in written if each != default and each != {}
+        ]
+    if isinstance(value, dict):
+        return [(_essence(key), _essence(each)) for key, each in value.items()]
+    return [_essence(each) for each in value] if isinstance(value, tuple | list) else value
+
+
+@lru_cache(maxsize=4096)
+def _analysis_digest(analysis: Analysis) -> str:
+    return _digest(_essence(analysis))
+
+
 def series_fingerprint(cell: Cell, analysis: Analysis) -> str:
     """Of one cell's replicates under one analysis."""
-    asked = cell.estimands, cell.decomposition, bool(cell.empirical_influence)
-    return _digest(
-        version.NUMERICAL_VERSION, cell.seed, cell.n, cell.process.digest, asked, analysis.digest, libraries(analysis)
-    )
+    asked = _essence(cell.decomposition), bool(cell.empirical_influence), _analysis_digest(analysis)
+    return _digest(version.NUMERICAL_VERSION, cell.seed, cell.n, cell.process.digest, asked, libraries(analysis))
 
 
 def study_fingerprint(study: Study) -> str:
@@ -42,7 +69,8 @@ def study_fingerprint(study: Study) -> str:
             cell.keys,
             each.scenario,
             each.estimator,
-            [estimand.label for estimand in cell.estimands],
+            each.estimand.label,
+            each.estimand.null,
             series_fingerprint(cell, each),
         )
         for cell in study.cells

@@ -1,13 +1,13 @@
 """Finished work: one immutable Parquet file for each series and range of replicates.
 
-A series is one cell under one analysis. A file is `parts/FINGERPRINT/FIRST-LAST-BYTES.parquet`, so that a listing
-shows what exists and whether it is whole.
+A series is one cell under one analysis, which has one estimand. A file is
+`parts/FINGERPRINT/FIRST-LAST-BYTES.parquet`, so that a listing shows what exists and whether it is whole.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.files import atomic
-from simstudy_tmle.runner.block import Columns
+from simstudy_tmle.estimation.inference.intervals import Columns
 
 _NAME = re.compile(r"([0-9]+)-([0-9]+)-([0-9]+)\.parquet")
 
@@ -30,17 +30,10 @@ def has_parts(folder: Path) -> bool:
     return any(_NAME.fullmatch(path.name) for path in folder.glob("*/*.parquet"))
 
 
-def to_table(estimands: Sequence[Columns]) -> pa.Table:
-    """The rows of every estimand, numbered in `estimand`. NaN becomes null; an empty column is left out."""
-    tables = [
-        pa.table(
-            {"estimand": np.full(len(columns["status"]), index)}
-            | {name: _arrow(values) for name, values in columns.items()}
-        )
-        for index, columns in enumerate(estimands)
-    ]
-    table = pa.concat_tables(tables, promote_options="default")
-    return table.select([name for name in table.column_names if table[name].null_count < len(table)])
+def to_table(columns: Columns) -> pa.Table:
+    """NaN becomes null, and an empty column is left out."""
+    arrays = {name: _arrow(values) for name, values in columns.items()}
+    return pa.table({name: values for name, values in arrays.items() if values.null_count < len(values)})
 
 
 def _arrow(values: Array) -> pa.Array:
@@ -50,10 +43,10 @@ def _arrow(values: Array) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, _arrow(values.ravel()), mask=pa.array(np.isnan(values).all(axis=1)))
 
 
-def encode(estimands: Sequence[Columns]) -> bytes:
+def encode(columns: Columns) -> bytes:
     sink = pa.BufferOutputStream()
     options = {"use_dictionary": ["status", "message"], "write_statistics": False, "write_page_checksum": True}
-    pq.write_table(to_table(estimands), sink, **options)
+    pq.write_table(to_table(columns), sink, **options)
     return bytes(sink.getvalue())
 
 

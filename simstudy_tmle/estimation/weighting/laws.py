@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,31 +14,62 @@ from simstudy_tmle.core.arrays import Array, total, weighted
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.learners.base import Fit, Fixed, Sensitivities, Task, own_fold
 from simstudy_tmle.learners.glm.multinomial import MultinomialLogit
-from simstudy_tmle.model.layout import CONTINUOUS
-from simstudy_tmle.model.study import Bounds
+from simstudy_tmle.model.layout import CONTINUOUS, IN_TRIAL
 from simstudy_tmle.process.oracle import Oracle
 from simstudy_tmle.process.rows import Rows
 
+LARGEST_DEFAULT_BOUND = 0.01
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Bounds on the probabilities in a weight. With no `low`, each fitted law has its own default, and others none."""
+
+    low: float | None = None
+    high: float | None = None
+    floor: float = 0.0
+
+
+def default_bound(share: Any, n: int) -> Any:
+    """It falls with n, as in Gruber and others (2022), and with the value's share, which spares a rare arm."""
+    balanced = 5 / (math.sqrt(n) * math.log(max(n, 2)))
+    return np.minimum(2 * share * balanced, LARGEST_DEFAULT_BOUND)
+
 
 class Law(ABC):
-    """`column` is the treatment; None for censoring, where the value of interest is always 0."""
+    """`column` is the treatment, or `IN_TRIAL`. It is None for censoring, where the value of interest is always 0.
+
+    `default_bounds` holds the least probability of each value, or one for all values.
+    """
 
     is_density = False
+    default_bounds: Sequence[Any] = (0.0,)
 
     def __init__(self, column: str | None, fits: Sequence[Fit]) -> None:
         self.column, self.fits = column, fits
         self.issues = Issues(*(fit.issues for fit in fits))
-        self.is_fixed = all(isinstance(fit, Fixed) for fit in fits)
 
     def value(self, rows: Rows) -> Any:
+        if self.column == IN_TRIAL:
+            return rows.columns.get(IN_TRIAL, 1.0)
         return rows[self.column] if self.column else 0.0
+
+    def bound_by_default(self, shares: Sequence[Any], n: int) -> None:
+        self.default_bounds = [default_bound(share, n) for share in shares]
 
     @abstractmethod
     def probability(self, rows: Rows) -> Array:
         """Of the value that the rows hold."""
 
     def limits(self, rows: Rows, bounds: Bounds) -> tuple[Any, Any]:
-        return (0.0, None) if self.is_fixed and not bounds.on_fixed else (bounds.low, None)
+        if bounds.low is not None:
+            return bounds.low, None
+        if len(self.default_bounds) == 1:
+            return self.default_bounds[0], None
+        value = self.value(rows)
+        if not np.ndim(value):
+            return self.default_bounds[int(value)], None
+        return total((value == level) * bound for level, bound in enumerate(self.default_bounds)), None
 
     @abstractmethod
     def influence(self, sensitivities: Sensitivities) -> Any:
@@ -58,7 +91,7 @@ class Binary(Law):
         return one if value else 1.0 - one
 
     def limits(self, rows: Rows, bounds: Bounds) -> tuple[Any, Any]:
-        if bounds.high is None or not self.column:
+        if bounds.low is None or bounds.high is None or self.column in (None, IN_TRIAL):
             return super().limits(rows, bounds)
         is_one = self.value(rows) == 1
         return np.where(is_one, bounds.low, 1 - bounds.high)[()], np.where(is_one, bounds.high, 1 - bounds.low)[()]
@@ -75,18 +108,20 @@ class Categorical(Law):
     """From a multinomial logit, from the true probabilities of the levels from 1, or from one fit for each level."""
 
     def probability(self, rows: Rows) -> Array:
-        if isinstance(self.fits[0], MultinomialLogit) or self.is_fixed:
-            others = [fit(rows) for fit in self.fits] if self.is_fixed else list(self.fits[0](rows))
-            chances = [np.maximum(1 - sum(others), 0.0), *others]
+        chances, value = self._chances(rows), self.value(rows)
+        if not np.ndim(value):
+            return chances[int(value)]
+        return total((value == level) * chance for level, chance in enumerate(chances))
+
+    def _chances(self, rows: Rows) -> list[Array]:
+        if isinstance(self.fits[0], MultinomialLogit):
+            others = list(self.fits[0](rows))
+        elif isinstance(self.fits[0], Fixed):
+            others = [fit(rows) for fit in self.fits]
         else:
             scores = [np.clip(fit(rows), 1e-12, 1.0) for fit in self.fits]
-            chances = [score / sum(scores) for score in scores]
-        value = self.value(rows)
-        return (
-            total((value == level) * chance for level, chance in enumerate(chances))
-            if np.ndim(value)
-            else chances[int(value)]
-        )
+            return [score / sum(scores) for score in scores]
+        return [np.maximum(1 - total(others), 0.0), *others]
 
     def influence(self, sensitivities: Sensitivities) -> Any:
         if not isinstance(fit := self.fits[0], MultinomialLogit):
@@ -135,6 +170,8 @@ def true_law(oracle: Oracle, index: int, role: str) -> Law:
     step = oracle.layout.steps[index]
     if role == "censoring":
         return Binary(None, Fixed(oracle.censoring(index)[0]))
+    if role == "participation":
+        return Binary(IN_TRIAL, Fixed(oracle.participation()[0]))
     fits = [Fixed(function) for function in oracle.treatment(index)]
     if step.levels == 2:
         return Binary(step.treatment, fits[0])

@@ -1,0 +1,50 @@
+"""Taking a block's integrals over reference populations."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from simstudy_tmle.estimation.functional import Fitted, Survey, Totals
+from simstudy_tmle.process import population
+from simstudy_tmle.process.population import Population
+
+VALUES_AT_ONCE = 2**17
+FEWEST_POINTS = 512
+
+_quadrature_of = lru_cache(maxsize=4)(population.quadrature)
+_records_of = lru_cache(maxsize=2)(population.records)
+_draws_under = lru_cache(maxsize=256)(population.draws_under)
+
+
+def take_surveys(surveys: Mapping[Fitted, Sequence[Survey]], seed: int) -> dict[Fitted, Totals]:
+    """Each integral with the axes (replicate, set): the mean over folds, weighted by their sizes."""
+    groups: dict[Hashable, list[tuple[Fitted, Survey]]] = {}
+    for fit, wanted in surveys.items():
+        for survey in wanted:
+            draws = survey.regime and _draws_under(survey.process, survey.regime)
+            groups.setdefault((survey.process, survey.size, draws), []).append((fit, survey))
+    totals: dict[Fitted, Totals] = {fit: {} for fit in surveys}
+    for group in groups.values():
+        first, regimes = group[0][1], dict.fromkeys(survey.regime for _, survey in group)
+        if first.regime:
+            points = _quadrature_of(first.process, tuple(regimes), first.size, seed)
+        else:
+            points = _records_of(first.process, first.size, seed)
+        _integrate(group, points, totals)
+    return totals
+
+
+def _integrate(group: Sequence[tuple[Fitted, Survey]], points: Population, totals: dict[Fitted, Totals]) -> None:
+    """The pieces are the outer loop, so that fits which scenarios share predict each piece once, in cache."""
+    shares = {fit: fit.nuisances.held_out.mean(axis=-1, keepdims=True) for fit, _ in group}
+    members = max(share.size for share in shares.values())
+    for kept in points.pieces(max(2 ** int(np.log2(VALUES_AT_ONCE / members)), FEWEST_POINTS)):
+        piece = kept.fresh()
+        for fit, survey in group:
+            for name, sums in survey.integrands(piece).items():
+                so_far = totals[fit].setdefault(name, np.zeros((fit.rows.shape[0], points.sets)))
+                so_far[:, piece.sets] += (shares[fit] * sums).sum(axis=1)
+        piece.rows.scratch.clear()  # now, so that the next piece gets the same, cached, memory

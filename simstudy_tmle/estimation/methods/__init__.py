@@ -1,0 +1,1 @@
+"""The methods, one file each. Each registers itself."""

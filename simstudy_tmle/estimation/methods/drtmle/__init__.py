@@ -1,0 +1,5 @@
+"""Targeting with doubly robust inference."""
+
+from simstudy_tmle.estimation.methods.drtmle import method
+
+__all__ = ["method"]
