@@ -43,8 +43,13 @@ def run(
             results.write_figures(kinds)
 
     loaded = load(study, None if replicates is None else {"replicates": replicates})
-    finished = execute(loaded, out, jobs, scheduler, Progress(progress), publish)
-    return made[0] if made else Results(**vars(finished))
+    voice = Progress(progress)
+    finished = execute(loaded, out, jobs, scheduler, voice, publish)
+    results = made[0] if made else Results(**vars(finished))
+    if progress:
+        for warning in results.warnings():
+            voice.status(f"WARNING: {warning}")
+    return results
 
 
 def run_share(

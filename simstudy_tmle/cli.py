@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+FIRST_VERDICTS = 3
+
 StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a shipped study.")]
 Folder = Annotated[Path, typer.Argument(metavar="RESULTS", help="A results folder.")]
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key: grid.n=[100,200].")]
@@ -101,12 +103,13 @@ def run(
         str | None, typer.Option(metavar="I/K", help="Run share I of K; a plain run gathers them.")
     ] = None,
 ) -> None:
-    """Compute what is missing, print the summary, and write the figures."""
+    """Compute what is missing, print the summary and the first verdicts, and write the figures."""
     try:
         loaded = _study(study, settings, plugins, replicates)
         from simstudy_tmle import api
         from simstudy_tmle.core.files import folder_name
         from simstudy_tmle.reporting.tables.render import render
+        from simstudy_tmle.reporting.verdicts.explanation import explain as explain_results
 
         out = out or Path("results", folder_name(loaded.name))
         if shard is not None:
@@ -118,6 +121,7 @@ def run(
         print("Finished work is kept: run the same command again to resume.", file=sys.stderr)
         raise typer.Exit(130) from None
     print(render(results).rstrip("\n"))
+    print(f"\n{explain_results(results, FIRST_VERDICTS)}", flush=True)
     print(f"Results are in {out}", file=sys.stderr)
     if (results.summary()["replicates"] == 0).any():
         print("error: an estimator failed in every replicate of a cell; `replay` shows a traceback", file=sys.stderr)
@@ -188,6 +192,12 @@ def summary(
     from simstudy_tmle.reporting.tables.render import render
 
     print(render(_results(folder).narrowed(_pairs(where)), format, measures, across, down).rstrip("\n"))
+
+
+@app.command()
+def explain(folder: Folder, where: Where = None) -> None:
+    """Say which intervals fail, why, and what to try."""
+    print(_results(folder).explain(_pairs(where)))
 
 
 @app.command()

@@ -19,6 +19,8 @@ KINDS = {
     "vanishing": Kind("terms", "interaction_mean", "the error decomposition", "The interaction term"),
     "decomposition": Kind("terms", "interaction_mean", "the error decomposition", "The terms of the error"),
     "coverage": Kind("measures", "coverage", "confidence intervals", "Coverage"),
+    "causes": Kind("causes", "due_to_bias", "confidence intervals", "Where the coverage went"),
+    "power": Kind("measures", "power", "confidence intervals", "Power"),
     "bias": Kind("measures", "bias", "estimates", "Bias"),
     "sd": Kind("measures", "sd", "estimates from two or more replicates", "Standard deviation"),
     "zipper": Kind("replicates", "coverage", "confidence intervals", "Ranked intervals"),

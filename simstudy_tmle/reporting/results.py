@@ -14,6 +14,7 @@ from simstudy_tmle.reporting.tables.contents import performance_table
 from simstudy_tmle.reporting.tables.markup import html_text
 from simstudy_tmle.reporting.tables.render import render
 from simstudy_tmle.reporting.tables.spreadsheet import csv_text, write_csv
+from simstudy_tmle.reporting.verdicts.explanation import Explanation, explain
 from simstudy_tmle.runner.store.manifest import read_manifest
 
 if TYPE_CHECKING:
@@ -28,6 +29,10 @@ class Results(Summarised):
     def plot(self, kind: str, x: str | None = None, where: Mapping[str, object] | None = None) -> Figure:
         """A matplotlib figure. `x` is the grid key on the horizontal axis; `where` maps keys to the values to show."""
         return draw(self, kind, x, where)
+
+    def explain(self, where: Mapping[str, object] | None = None) -> Explanation:
+        """Which intervals fail, by how much, why, and what to try, as text. `where` is as in `plot`."""
+        return explain(self.narrowed(where) if where else self)
 
     def write_summary(self) -> Path:
         path = self.output_folder() / "summary.csv"

@@ -78,6 +78,6 @@ def test_the_report_is_one_file_with_every_label_escaped(tmp_path):
     page = write_report(read_results(tmp_path)).read_text(encoding="utf-8")
     assert "<script" not in page
     assert all(target.startswith(("data:", "#")) for target in re.findall(r'(?:src|href)="([^"]*)', page))
-    assert page.count("<img") == 7
+    assert page.count("<img") == 9
     assert all(text in page for text in ["&lt;script&gt; raised", "9.9", "simstudy-tmle run", 'class="repeated"'])
     assert "<mn>99</mn>" not in page  # The grid replaces it.

@@ -151,7 +151,7 @@ def test_the_frame_is_left_as_it_was():
         (plain([1.0], se=-1), {}, "negative se"),
         (plain([-1.0], truth=1, scale="log"), {}, "not a ratio above 0"),
         (plain([1.0, 2.0], replicate=1), {}, "replicate 1 occurs more than once"),
-        (plain([1.0, 2.0], truth=[0, 1]), {}, "'truth' is not the same"),
+        (plain([1.0] * 4, truth=[0, 0, 1, 1], effect=list("aabb")), {}, "not the same for all values of 'effect'"),
         (plain([1.0], scenario="s"), {"by": "senario"}, "did you mean 'scenario'"),
         (plain([1.0], sd=2), {"by": ["sd"]}, "'sd' cannot be a key"),
         (plain([1.0]), {"level": 95}, "between 0 and 1"),
@@ -180,7 +180,7 @@ def test_monte_carlo_errors_equal_the_spread_over_repeated_studies():
     )
     summary = summarize(rows, by=["study", "n"]).query("estimator == 'b'")
     errors = [name for name in summary if name.endswith("_mcse")]
-    assert len(errors) == 15
+    assert len(errors) == 18
     for error in errors:
         spread = summary[error.removesuffix("_mcse")].std()
         assert np.sqrt(np.mean(summary[error] ** 2)) == pytest.approx(spread, rel=0.15), error

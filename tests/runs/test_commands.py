@@ -35,7 +35,9 @@ def test_from_init_to_a_verified_archive(command, tmp_path):
     status, out, err = command("run", "starter.yaml", "--replicates", 10, "--set", "grid.n=[100,150]", "--jobs", 1)
     assert status == 0 and "coverage" in out and "160 to compute" in err and max(map(len, out.splitlines())) <= 100
     assert (tmp_path / "results/starter/figures/vanishing.png").stat().st_size > 10_000
-    assert command("summary", "results/starter")[1] == out
+    assert out.startswith(
+        command("summary", "results/starter")[1] + "\n" + command("explain", "results/starter")[1][:80]
+    )
     assert (
         r"\toprule"
         in command("summary", "results/starter", "--format", "latex", "--measures", "bias,coverage", "--across", "n")[1]

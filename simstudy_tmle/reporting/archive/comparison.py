@@ -17,7 +17,9 @@ ROUGH_TOLERANCE = 0.01
 # Measures that may be zero but for rounding, for which a relative tolerance alone would be too strict.
 IN_UNITS_OF_THE_ESTIMATE = (
     *TERMS,
+    "nonlinear_term",
     "bias",
+    "rmse_sharp",
     "median_bias",
     "truth",
     "influence",
@@ -76,6 +78,8 @@ def _agree(name: str, old: Row, new: Row, is_rough: bool) -> bool:
 def _negligible(name: str, row: Row) -> float:
     if name.startswith(PERCENTAGES):
         return 100 * TOLERANCE
+    if name.startswith("due_to"):
+        return TOLERANCE
     if name.startswith(IN_UNITS_OF_THE_ESTIMATE) and "coverage" not in name:
         return max(TOLERANCE * float(row.get("mad") or 0), 1e-12)
     return 1e-12

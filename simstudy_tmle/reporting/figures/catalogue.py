@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from simstudy_tmle.core.columns import BY_TIME
 from simstudy_tmle.core.errors import InputError, unknown
 from simstudy_tmle.core.figure_kinds import FORMATS, KINDS, file_name
 from simstudy_tmle.core.files import atomic
@@ -20,9 +21,8 @@ if TYPE_CHECKING:
 
 
 def applies(results: Summarised, kind: str) -> bool:
-    column, summary = KINDS[kind].column, results.summary()
-    if column in summary:
-        return bool(summary[column].notna().any())
+    if (column := KINDS[kind].column) not in BY_TIME:
+        return bool(results.measure(column).notna().any())
     return any(np.isfinite(matrix).any() for _, matrix in results.rows.by_time(column))
 
 

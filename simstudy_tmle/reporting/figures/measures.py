@@ -1,4 +1,4 @@
-"""Coverage, bias and SD against a grid key."""
+"""Coverage, power, bias and SD against a grid key."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import REFERENCE
 from simstudy_tmle.reporting.figures.view import View, shared_ranges
+from simstudy_tmle.reporting.tables.contents import sharpened, truth_is_null
 
 Values = Callable[[pd.DataFrame], np.ndarray]
 
@@ -24,7 +25,31 @@ def coverage(view: View) -> StudyFigure:
     return _against_key(view, "coverage", _wilson, extent, ("nominal", lambda rows: rows["level"].to_numpy()))
 
 
+def power(view: View) -> StudyFigure:
+    is_null = truth_is_null(view.results)[view.rows.index]
+    if is_null.all():
+        view.title = "Type I error"
+    elif is_null.any():
+        view.notes.append("Where the truth is the null value, the share is the type I error.")
+
+    def limits(rows: pd.DataFrame) -> np.ndarray:
+        return _wilson(rows, "power")
+
+    def size(rows: pd.DataFrame) -> np.ndarray:
+        return 1 - rows["level"].to_numpy()
+
+    def extent(rows: pd.DataFrame) -> np.ndarray:
+        return np.vstack([limits(rows), size(rows)])
+
+    return _against_key(view, "share that rejects the null", limits, extent, ("nominal type I error", size))
+
+
 def bias(view: View) -> StudyFigure:
+    view.rows = view.rows.copy()
+    if (is_sharp := sharpened(view.results, view.rows, "bias")).any():
+        extent_of_it = "" if is_sharp.all() else f" in {is_sharp.sum()} of the {len(is_sharp)} cells"
+        view.notes.append(f"The bias is bias_sharp, estimated with control variates{extent_of_it}.")
+
     def limits(rows: pd.DataFrame) -> np.ndarray:
         return interval(rows, "bias")
 
@@ -82,9 +107,9 @@ def _reference(axes: Axes, x: Horizontal, places: np.ndarray, values: np.ndarray
         segments(axes, (places - 0.45, places + 0.45), (values, values), **options)
 
 
-def _wilson(rows: pd.DataFrame) -> np.ndarray:
+def _wilson(rows: pd.DataFrame, measure: str = "coverage") -> np.ndarray:
     """Wilson's interval, which stays in [0, 1] and has a width even when every replicate covers."""
-    share, weight = rows["coverage"], Z**2 / rows["intervals"]
+    share, weight = rows[measure], Z**2 / rows["intervals"]
     centre, half = share + weight / 2, np.sqrt(weight * share * (1 - share) + weight**2 / 4)
     return np.array([(centre - half) / (1 + weight), share, (centre + half) / (1 + weight)])
 

@@ -111,7 +111,7 @@ def _draw_scaled_sds(axes: Axes, view: View, panel: Panel, x: Horizontal) -> Non
 def _note_hidden_lines(view: View, panel: Panel) -> None:
     lines = {name: rows["interaction_sd"].to_numpy() for name, _, rows in view.series(panel)}
     for (first, under), (second, over) in combinations(lines.items(), 2):
-        if np.allclose(under, over, rtol=1e-3, atol=0):
+        if under.shape == over.shape and np.allclose(under, over, rtol=1e-3, atol=0):
             view.notes.append(f"{label(second)} hides {label(first)} where their interactions are equal.")
             return
 

@@ -13,7 +13,7 @@ from simstudy_tmle.core.errors import InputError, unknown
 from simstudy_tmle.core.selection import selected
 from simstudy_tmle.reporting.figures.style import Style, estimator_styles
 from simstudy_tmle.reporting.summary.summarised import Summarised
-from simstudy_tmle.reporting.tables.contents import varying_keys
+from simstudy_tmle.reporting.tables.contents import replicate_count, varying_keys
 from simstudy_tmle.reporting.tables.layout import heading, positions
 from simstudy_tmle.reporting.tables.rounding import label
 
@@ -47,8 +47,8 @@ class View:
         self.notes: list[str] = []
         if x is not None and x not in results.grid_keys:
             raise InputError(unknown("grid key", x, results.grid_keys))
-        if kind.column in summary:
-            self.keep(self.rows[kind.column].notna())
+        if (values := results.measure(kind.column)).notna().any():
+            self.keep(values[self.rows.index].notna())
 
     def keep(self, wanted: pd.Series) -> None:
         """Leave out the estimators and estimands that have nothing to show, and say so."""
@@ -77,7 +77,8 @@ class View:
     def fix_horizontal_key(self, key: str | None) -> None:
         if self._x not in (None, key):
             raise InputError(
-                f"this figure cannot be drawn against '{self._x}'; `x` is for coverage, bias, sd, estimates"
+                f"this figure cannot be drawn against '{self._x}'; `x` is for "
+                "coverage, causes, power, bias, sd, estimates"
             )
 
     def panels(self, inside: Sequence[str], most: int) -> list[Panel]:
@@ -100,7 +101,7 @@ class View:
         keys = [key for key in self.results.keys if key not in inside and self.rows[key].nunique() == 1]
         if list(self.results.summary()["scenario"].unique()) == ["default"]:
             keys = [key for key in keys if key != "scenario"]
-        replicates = f"{(self.rows['replicates'] + self.rows['failed']).max():,} replicates"
+        replicates = replicate_count(self.rows)
         return "  ·  ".join(filter(None, [label(self.results.title), self._name(keys, self.rows), replicates]))
 
     def footnotes(self) -> list[str]:

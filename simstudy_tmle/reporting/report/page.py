@@ -15,20 +15,35 @@ from simstudy_tmle.core.files import write_text
 from simstudy_tmle.reporting.figures.catalogue import applicable, draw
 from simstudy_tmle.reporting.report import description
 from simstudy_tmle.reporting.results import Results
-from simstudy_tmle.reporting.tables.contents import details_table, performance_table
+from simstudy_tmle.reporting.summary.causes import PARTS
+from simstudy_tmle.reporting.summary.groups import free_name
+from simstudy_tmle.reporting.tables.contents import details_table, performance_table, replicate_count
 from simstudy_tmle.reporting.tables.layout import arrange
 from simstudy_tmle.reporting.tables.markup import html_text
 from simstudy_tmle.reporting.tables.render import coverage_keys
 from simstudy_tmle.reporting.tables.rounding import label
+from simstudy_tmle.reporting.verdicts.explanation import explain
 
 MOST_ROWS = 2000
 MOST_MESSAGES = 50
 FURTHER_TABLES = {
-    "Precision": ("mse", "rmse", "relative_bias", "relative_precision", "efficient_sd", "median_bias", "mad"),
+    "Where the coverage went": (*PARTS, "coverage_cause", "bias_source"),
+    "Precision": (
+        "bias",
+        "bias_sharp",
+        "mse",
+        "rmse",
+        "rmse_sharp",
+        "relative_bias",
+        "relative_precision",
+        "efficient_sd",
+        "median_bias",
+        "mad",
+    ),
     "Standard errors and intervals": ("se_error_percent", "bias_eliminated_coverage", "power", "ci_width"),
     "The terms of the error": (
         *("linear_term_root_n_sd", "interaction_root_n_sd", "interaction_mean", "remainder_mean"),
-        *("remainder_left_mean", "plugin_bias_mean", "reference_error"),
+        *("remainder_left_mean", "plugin_bias_mean", "nonlinear_term_mean", "reference_error"),
     ),
     "Nuisance fits and overlap": ("outcome_error", "propensity_error", "max_weight_median", "clipped_share"),
 }
@@ -51,10 +66,12 @@ def report_html(results: Results) -> str:
         results=results,
         manifest=results.manifest,
         data=data,
+        replicates=replicate_count(results.summary()),
         describe=description,
         grid={key: results.summary()[key].unique().tolist() for key in results.grid_keys},
         truths=_truths(results),
         estimators=_estimators(results, data),
+        verdicts=explain(results).paragraphs,
         tables=_tables(results),
         further_tables=_further_tables(results),
         figures=[_figure(results, kind) for kind in applicable(results)],
@@ -104,8 +121,9 @@ def _tables(results: Results) -> list[str]:
 def _further_tables(results: Results) -> dict[str, str]:
     summary = results.summary()
     tables = {}
-    for title, names in FURTHER_TABLES.items():
-        if measures := [name for name in names if name in summary and summary[name].notna().any()]:
+    extras = [name for name in summary if name.startswith("extra_") and f"{name}_mcse" in summary]
+    for title, names in {**FURTHER_TABLES, "Further numbers from plugins": extras}.items():
+        if measures := [free_name(name, results.keys) for name in names if results.measure(name).notna().any()]:
             tables[title] = html_text(performance_table(results, measures), MOST_ROWS)
     return tables
 

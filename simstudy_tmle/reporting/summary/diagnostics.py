@@ -23,10 +23,22 @@ def diagnostics(estimates: Estimates) -> Columns:
     columns: Columns = {}
     if "efficient_sd" in names:
         columns["efficient_sd"] = groups.largest(groups.numbers("efficient_sd"))
-    for name in (*TERMS, "remainder_left"):
+    for name in (*TERMS, "remainder_left", "nonlinear_term"):
         if name in names and ((term := _sample(estimates, name)).count.any() or name in TERMS):
             columns |= _term(name, term, shared_error if name in INTEGRATED_TERMS else 0.0)
     return columns | _influence(estimates) | averages | _weights(estimates) | _updates(estimates)
+
+
+def extras(estimates: Estimates) -> Columns:
+    """The further numbers that plugins returned."""
+    rows = estimates.groups.rows
+    columns: Columns = {}
+    for name in rows.names:
+        is_extra = str(name).startswith("extra_") and name not in estimates.groups.keys
+        if is_extra and pd.api.types.is_numeric_dtype(rows.column(name)):
+            sample = _sample(estimates, name)
+            columns |= measure(name, sample.mean, sample.mean_error)
+    return columns
 
 
 def _sample(estimates: Estimates, name: str) -> Sample:

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from simstudy_tmle.core.columns import RESERVED
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting.summary.rows import Rows
+
+
+def free_name(name: str, keys: Collection[str]) -> str:
+    """A study's own key keeps its name, and a newer column of that name gets a `_`."""
+    while name in keys:
+        name += "_"
+    return name
 
 
 class Groups:
@@ -34,7 +42,8 @@ class Groups:
         return values if self._order is None else values[self._order]
 
     def numbers(self, name: str) -> np.ndarray:
-        return self.arrange(self.rows.numbers(name))
+        """A column of the results. One whose name a key has taken ends in `_`."""
+        return self.arrange(self.rows.numbers(name if name in RESERVED else free_name(name, self.keys.columns)))
 
     def over_time(self, name: str, combine: np.ufunc) -> np.ndarray:
         """A column of lists, with each list reduced to one number."""

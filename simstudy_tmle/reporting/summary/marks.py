@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,14 +26,14 @@ def _coverage_is_off(summary: pd.DataFrame) -> pd.Series:
     return abs(summary["coverage"] - summary["level"]) > coverage_tolerance(summary["level"], summary["intervals"])
 
 
-def _tails_are_heavy(summary: pd.DataFrame) -> pd.Series:
+def tails_are_heavy(summary: pd.DataFrame | Mapping[str, np.ndarray]) -> pd.Series:
     # At kurtosis 9 the SD's normal-theory error is half the real one. Few replicates cannot show such a kurtosis,
     # so the SD is also compared with the MAD, allowing two standard errors of their log ratio.
     allowed = 1.5 * np.exp(2 / np.sqrt(summary["replicates"]))
     return (summary["kurtosis"] > 9) | ((summary["sd"] > allowed * summary["mad"]) & (summary["replicates"] >= 10))
 
 
-def _weights_are_extreme(summary: pd.DataFrame) -> pd.Series:
+def weights_are_extreme(summary: pd.DataFrame) -> pd.Series:
     # R's tmle caps weights at sqrt(n) ln(n) / 5 by default.
     return summary["max_weight_median"] > np.maximum(20, np.sqrt(summary["n"]) * np.log(summary["n"]) / 5)
 
@@ -54,13 +54,38 @@ def _population_is_small(summary: pd.DataFrame) -> pd.Series:
     return (error > 0.05 * summary["interaction_sd"]) & (error > 1e-9 * summary["sd"])
 
 
+def truth_is_suspect(summary: pd.DataFrame) -> pd.Series:
+    """The linear term has mean zero if the derived truth and true functions are right.
+
+    A skewed term's SD is too small in just those runs in which its mean is off, so the bound's is used where it is
+    larger. With no bound the tails may be of any weight, and twice the distance is asked for.
+    """
+    mean, sd = summary["linear_term_mean"], summary["linear_term_sd"]
+    rows = summary["replicates"] + summary["failed"]
+    count = ((sd / summary["linear_term_mean_mcse"]) ** 2).fillna(summary["replicates"])
+    spread = np.fmax(sd, summary["efficient_sd"]).where(summary["efficient_sd"].notna(), 2 * sd)
+    truth_error = summary["truth_error"].fillna(0) / summary["truth"].where(summary["scale"] == "log", 1)
+    error = np.hypot(spread / np.sqrt(count), truth_error)
+    by_selection = spread * np.sqrt(np.maximum(rows / count - 1, 0))  # the most that blank rows can move the mean
+    return (count > 9.5) & (abs(mean) > 5 * error + by_selection + 1e-9 * abs(summary["truth"]))
+
+
+SUSPECT = Mark(
+    "X",
+    "DO NOT TRUST THESE NUMBERS: the linear term's mean, which is zero by construction, is over five Monte Carlo "
+    "errors from zero, so the derived truth or true functions are suspect",
+    truth_is_suspect,
+    ("linear_term_mean",),
+)
+
 MARKS = (
+    SUSPECT,
     Mark("C", "coverage is more than 1.96 Monte Carlo errors from the nominal level", _coverage_is_off),
     Mark(
         "H",
         "heavy tails: a few replicates drive the bias, SD and RMSE, whose Monte Carlo errors are then unreliable; "
         "compare the median bias and the MAD",
-        _tails_are_heavy,
+        tails_are_heavy,
         ("median_bias", "mad"),
     ),
     Mark(
@@ -72,7 +97,7 @@ MARKS = (
     Mark(
         "W",
         "poor overlap, with extreme weights: the largest is typically above 20 and sqrt(n) ln(n) / 5",
-        _weights_are_extreme,
+        weights_are_extreme,
         ("max_weight_median", "max_weight_max"),
     ),
     Mark(

@@ -35,7 +35,7 @@ def performance(estimates: Estimates, reference: object) -> Columns:
 def _bias(estimates: Estimates, sample: Sample) -> Columns:
     bias = sample.mean - estimates.truth
     # A truth of zero is computed as rounding or integration noise, and dividing by that means nothing.
-    noise = 4 * np.nan_to_num(estimates.truth_error) / np.where(estimates.is_ratio, estimates.stated_truth, 1)
+    noise = 4 * estimates.scaled_truth_error
     truth = np.where(abs(estimates.truth) > noise + 1e-12 * np.nan_to_num(sample.sd), estimates.truth, np.nan)
     return {
         **measure("bias", bias, sample.mean_error),
@@ -72,10 +72,11 @@ def _intervals(estimates: Estimates, sample: Sample) -> Columns:
         points = groups.spread(point)
         return np.where(np.isnan(point), np.nan, groups.count((lower <= points) & (points <= upper)) / count)
 
+    null = estimates.nulls()
     shares = {
         "coverage": share_containing(estimates.truth),
         "bias_eliminated_coverage": share_containing(sample.mean),
-        "power": groups.count(present & ((lower > 0) | (upper < 0))) / count,
+        "power": groups.count(present & ((lower > null) | (upper < null))) / count,
     }
     columns: Columns = {}
     for name, share in shares.items():

@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.selection import Where, selected
-from simstudy_tmle.reporting.summary.groups import Groups
+from simstudy_tmle.reporting.summary.groups import Groups, free_name
+from simstudy_tmle.reporting.summary.marks import SUSPECT
 from simstudy_tmle.reporting.summary.messages import messages
 from simstudy_tmle.reporting.summary.rows import ParquetRows, TableRows
 from simstudy_tmle.reporting.summary.table import summarize_groups
@@ -61,6 +63,23 @@ class Summarised:
     def summary(self) -> pd.DataFrame:
         """One row of performance measures per cell, scenario, estimator and estimand."""
         return self._summary.copy()
+
+    def measure(self, name: str) -> pd.Series:
+        """A column of the summary by its usual name, even if a grid key has taken that; blank if there is none."""
+        summary, name = self._summary, free_name(name, self.keys)
+        return summary[name] if name in summary else pd.Series(np.nan, summary.index)
+
+    def warnings(self) -> list[str]:
+        """What casts doubt on the numbers themselves."""
+        with np.errstate(all="ignore"):
+            suspect = self._summary[SUSPECT.applies(self._summary)]
+        if suspect.empty:
+            return []
+        first = self.groups.describe(suspect.index[0])
+        others = f" and {len(suspect) - 1:,} more" if len(suspect) > 1 else ""
+        return [
+            f"{SUSPECT.meaning} ({first}{others}). Check the truth by simulating the process, and report the study."
+        ]
 
     def narrowed(self, where: Where) -> Self:
         """The same rows, with a summary, figures and messages of only those that match. It writes no files."""

@@ -8,12 +8,15 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from simstudy_tmle.core.columns import RESERVED
 from simstudy_tmle.core.errors import InputError, unknown
-from simstudy_tmle.reporting.summary.diagnostics import diagnostics
+from simstudy_tmle.reporting.summary.causes import causes
+from simstudy_tmle.reporting.summary.diagnostics import diagnostics, extras
 from simstudy_tmle.reporting.summary.estimates import Estimates
-from simstudy_tmle.reporting.summary.groups import Groups
+from simstudy_tmle.reporting.summary.groups import Groups, free_name
 from simstudy_tmle.reporting.summary.performance import performance
 from simstudy_tmle.reporting.summary.rows import FrameRows, Rows
+from simstudy_tmle.reporting.summary.sharp import sharp
 
 REQUIRED = ("estimator", "replicate", "truth", "estimate")
 LIMITS = ("ci_lower", "ci_upper")
@@ -29,11 +32,12 @@ def summarize(
     """Performance measures with Monte Carlo errors, for any frame of estimator, replicate, truth, estimate and se.
 
     Args:
-        rows: one row per replicate and estimator. A row with no estimate counts as failed.
+        rows: one row per replicate and estimator. A row with no estimate counts as failed. Where the truth varies
+            by replicate, every measure is of estimate − truth.
         by: the columns that define a setting; by default `n`, a study's other grid keys and `scenario`, where
             present. Estimators and estimands are always kept apart.
         level: the confidence level; by default that of the `level` column, or 0.95. Stored intervals (`ci_lower`
-            and `ci_upper`) are used, unless the `level` column says that they have another level.
+            and `ci_upper`) are used, unless the `level` column or their width shows that they have another level.
         reference: the estimator against which `relative_precision` is measured; by default the first.
         complete: also count rows that have no `se` as failed, as R's rsimsum drops them.
     """
@@ -44,7 +48,10 @@ def summarize(
         raise InputError("complete=True needs the column 'se'")
     source = FrameRows(rows)
     _check_values(source)
-    return summarize_groups(Groups(source, _keys(source.names, by)), level, reference, complete)
+    keys = _keys(source.names, by)
+    groups = Groups(source, keys)
+    _check_truths(rows, keys, len(groups))
+    return summarize_groups(groups, level, reference, complete)
 
 
 def summarize_groups(
@@ -66,9 +73,13 @@ def summarize_groups(
             "level": estimates.level,
             "scale": np.where(estimates.is_ratio, "log", "identity"),
         }
+        newer = {"null": estimates.stated_null} | sharp(estimates, columns) | extras(estimates)
+        newer |= causes(estimates, columns | newer)
+    newer = {name: columns.pop(name) for name in list(columns) if name.startswith("nonlinear_term")} | newer
     # As keys, the first three only repeat themselves.
     if clashes := [key for key in groups.keys if key in columns and key not in ("truth", "level", "scale")]:
         raise InputError(f"'{clashes[0]}' cannot be a key, since the summary has a measure of that name; rename it")
+    columns |= {free_name(name, groups.keys.columns): values for name, values in newer.items()}
     return pd.DataFrame({**{key: groups.keys[key] for key in groups.keys}, **columns})
 
 
@@ -109,6 +120,20 @@ def _check_columns(rows: pd.DataFrame) -> None:
             raise InputError(f"the column '{name}' has missing values")
     if "scale" in rows and not rows["scale"].isin(["identity", "log"]).all():
         raise InputError("the column 'scale' must hold 'identity' or 'log'")
+
+
+def _check_truths(rows: pd.DataFrame, keys: list[str], settings: int) -> None:
+    """A truth may vary by replicate. One that goes with another column shows settings that `by` has not told apart."""
+
+    def distinct(*names: str) -> int:
+        return len(rows.drop_duplicates([*keys, *names]))
+
+    if (truths := distinct("truth")) == settings:
+        return
+    for name in rows:
+        is_label = name not in (*RESERVED, *keys) and not str(name).endswith(("_by_time", "_error"))
+        if is_label and distinct(name) == truths == distinct(name, "truth") and truths <= len(rows) / 2:
+            raise InputError(f"'truth' is not the same for all values of '{name}'; name that column in `by`")
 
 
 def _check_values(rows: Rows) -> None:

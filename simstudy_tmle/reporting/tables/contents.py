@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from simstudy_tmle.core.columns import MEASURES
 from simstudy_tmle.core.errors import InputError, unknown
 from simstudy_tmle.reporting.summary.marks import marks, marks_among
 from simstudy_tmle.reporting.summary.summarised import Summarised
-from simstudy_tmle.reporting.tables.layout import NOTES, Table, arrange, truth_text
+from simstudy_tmle.reporting.tables.layout import NOTES, TYPE_ONE, Table, arrange, title, truth_text
 from simstudy_tmle.reporting.tables.rounding import label
 
 Names = str | Sequence[str] | None
@@ -57,9 +58,43 @@ def performance_table(results: Summarised, measures: Names = None, across: Names
     across_keys, down_keys = place_keys(results, across, down)
     asked = chosen_measures(results, measures)
     shown = list(dict.fromkeys([*(asked or _default_measures(summary)), "failed", "warned", NOTES]))
+    notes = [] if asked else _sharpen(results, summary, shown)
+    is_null = truth_is_null(results)
+    if "power" in shown and is_null.any() and not is_null.all():
+        summary[NOTES] += np.where(is_null, "N", "")
+        notes.append("N: the truth is the null value, so the power is the type I error.")
     table = arrange(summary, shown, down_keys, across_keys, bare=() if asked else ("model_se", "rmse"))
+    if is_null.all():
+        columns = [replace(each, measure=TYPE_ONE) if each.measure == "power" else each for each in table.columns]
+        table = replace(table, columns=columns)
     constant = [key for key in results.keys if key not in across_keys + down_keys]
-    return replace(table, caption=_caption(results, summary, constant), footnotes=_footnotes(results, summary))
+    return replace(table, caption=_caption(results, summary, constant), footnotes=_footnotes(results, summary, notes))
+
+
+def truth_is_null(results: Summarised) -> pd.Series:
+    truth, error, spread = (results.measure(name) for name in ("truth", "truth_error", "mad"))
+    return abs(truth - results.measure("null")) <= 4 * error.fillna(0) + 1e-10 * spread.fillna(0)
+
+
+def sharpened(results: Summarised, summary: pd.DataFrame, name: str) -> pd.Series:
+    """Put the sharp form of a measure in its place, wherever that is the more precise. Returns those rows."""
+    error = results.measure(f"{name}_sharp_mcse").reindex(summary.index)
+    is_sharp = error < summary[f"{name}_mcse"]
+    summary[name] = summary[name].mask(is_sharp, results.measure(f"{name}_sharp"))
+    summary[f"{name}_mcse"] = summary[f"{name}_mcse"].mask(is_sharp, error)
+    return is_sharp
+
+
+def _sharpen(results: Summarised, summary: pd.DataFrame, shown: list[str]) -> list[str]:
+    """Returns the footnotes that say so."""
+    notes = []
+    for name, letter in (("bias", "P"), ("rmse", "Q")):
+        if name in shown and (is_sharp := sharpened(results, summary, name)).any():
+            is_plain = ~is_sharp & summary[name].notna()
+            summary[NOTES] += np.where(is_plain, letter, "")
+            exception = f"; {letter} marks the plain one" if is_plain.any() else ""
+            notes.append(f"The {title(name)} is {name}_sharp, estimated with control variates{exception}.")
+    return notes
 
 
 def details_table(results: Summarised) -> Table | None:
@@ -90,19 +125,25 @@ def _common_truth(summary: pd.DataFrame) -> str | None:
     return truths.pop() if len(truths) == 1 else None
 
 
+def replicate_count(summary: pd.DataFrame) -> str:
+    counts = summary["replicates"] + summary["failed"]
+    fewest = f"{counts.min():,} to " if counts.min() < counts.max() else ""
+    return f"{fewest}{counts.max():,} replicates"
+
+
 def _caption(results: Summarised, summary: pd.DataFrame, constant: list[str]) -> str:
     facts = [f"{key} {label(summary[key].iloc[0])}" for key in constant]
     facts = [fact for fact in facts if fact != "scenario default"]
     if truth := _common_truth(summary):
         facts.append(f"truth {truth}")
-    facts.append(f"{(summary['replicates'] + summary['failed']).max():,} replicates")
+    facts.append(replicate_count(summary))
     if summary["level"].nunique() == 1:
         facts.append(f"{100 * summary['level'].iloc[0]:g}% intervals")
     return f"{label(results.title)} ({', '.join(facts)})"
 
 
-def _footnotes(results: Summarised, summary: pd.DataFrame) -> list[str]:
-    notes = ["Monte Carlo standard errors are in parentheses."]
+def _footnotes(results: Summarised, summary: pd.DataFrame, own: list[str]) -> list[str]:
+    notes = ["Monte Carlo standard errors are in parentheses.", *own]
     if ratios := _labels(summary[summary["scale"] == "log"], ["estimand"]):
         notes.append(f"For {ratios} the truth is a ratio; bias, spread and interval width are on the log scale.")
     if summary["level"].nunique() > 1:

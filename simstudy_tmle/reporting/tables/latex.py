@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from simstudy_tmle.reporting.tables.layout import NOTES, Cell, Column, Table
+from simstudy_tmle.reporting.tables.layout import NOTES, WORDS, Cell, Column, Table
 from simstudy_tmle.reporting.tables.markup import spans
 from simstudy_tmle.reporting.tables.rounding import MISSING
 
@@ -80,7 +80,9 @@ def _line(cells: list[str]) -> str:
 
 def _cell(column: Column, row: int) -> str:
     cell = column.cells[row]
-    return cell.value if column.measure in (NOTES, "scale") else str(Cell(_number(cell.value), _number(cell.error)))
+    if column.measure.startswith((NOTES, *WORDS)):
+        return escape(cell.value)
+    return str(Cell(_number(cell.value), _number(cell.error)))
 
 
 def _number(text: str) -> str:

@@ -12,7 +12,10 @@ from simstudy_tmle.reporting.tables.rounding import label, significant, with_err
 
 NOTES = "notes"
 COUNTS = ("replicates", "failed", "warned", "intervals")
+TYPE_ONE = "type_one_error"
+WORDS = ("scale", "coverage_cause", "bias_source")
 TITLES = {
+    TYPE_ONE: "type I error",
     "se_error_percent": "SE error %",
     "relative_precision": "relative precision %",
     "bias_eliminated_coverage": "bias-eliminated coverage",
@@ -93,12 +96,15 @@ def arrange(
 
 
 def _cells(summary: pd.DataFrame, measure: str) -> list[Cell]:
-    if measure.startswith(TERMS):  # what a solved score leaves is rounding error, and its digits mean nothing
+    if measure.startswith((*TERMS, "nonlinear_term")) or measure in (
+        "bias",
+        "bias_sharp",
+    ):  # the digits of rounding error mean nothing
         names = [name for name in (measure, f"{measure}_mcse") if name in summary]
         is_noise = summary[names].abs().max(axis=1) < 1e-10 * summary["mad"]
         summary = summary[names].mask(is_noise, 0.0, axis=0)
     values = summary[measure].tolist()
-    if measure in (*COUNTS, NOTES, "scale", "level"):
+    if measure in (*COUNTS, NOTES, "level") or measure.startswith(WORDS):
         return [Cell(label(value)) for value in values]
     if measure == "truth":
         return [Cell(truth_text(*pair)) for pair in zip(values, summary["truth_error"], strict=True)]

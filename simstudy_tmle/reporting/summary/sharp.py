@@ -1,0 +1,102 @@
+"""The bias and the RMSE again, with smaller Monte Carlo errors, by control variates whose means are exactly zero.
+
+The controls are `linear_term`, its square less the efficiency bound, and `held_out_term`. Each replicate is adjusted
+with slopes that were fitted on the others, so the mean stays unbiased however few replicates there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from simstudy_tmle.reporting.summary.estimates import Estimates
+from simstudy_tmle.reporting.summary.groups import Groups, Sample
+from simstudy_tmle.reporting.summary.performance import Columns, measure
+
+FEWEST_REPLICATES = 50
+MOST_KURTOSIS = 9  # of the estimates and of the linear term
+MOST_OF_ONE_ROW = 0.25  # the largest weight over sqrt(n) ln(n), past which rare rows drive the terms
+MOST_CONCENTRATION = 0.35  # of what is averaged: its kurtosis over the replicates, which is 1 if one has all the spread
+ROWS_AT_ONCE = 2**17
+
+
+def sharp(estimates: Estimates, plain: Columns) -> Columns:
+    """`plain` holds the other measures. The errors include those that all replicates share."""
+    groups = estimates.groups
+    if "linear_term" not in groups.rows.names:
+        return {}
+    linear = estimates.kept("linear_term")
+    trusted = _is_trusted(estimates, Sample(groups, linear), plain)
+    bias, bias_error, mse, mse_error = np.full((4, len(groups)), np.nan)
+    if trusted.any():
+        controls, shared = _controls(estimates, linear, plain)
+        errors, truth_error = estimates.errors(), estimates.scaled_truth_error
+        for chosen, places in _equal_sized(groups, trusted):
+            x = np.stack([control[places] for control in controls], axis=-1)
+            bias[chosen], bias_error[chosen] = _controlled(errors[places], x, shared[chosen])
+            mse[chosen], mse_error[chosen] = _controlled(errors[places] ** 2, x, shared[chosen])
+        bias_error = np.hypot(bias_error, truth_error)
+        mse_error = np.hypot(mse_error, truth_error * (2 * abs(bias) + truth_error))
+        mse[~(mse > 4 * mse_error) | np.isnan(groups.largest(groups.numbers("efficient_sd_error")))] = np.nan
+    rmse = np.sqrt(mse)
+    return measure("bias_sharp", bias, bias_error) | measure("rmse_sharp", rmse, mse_error / (2 * rmse))
+
+
+def _is_trusted(estimates: Estimates, linear: Sample, plain: Columns) -> np.ndarray:
+    """Dependent rows and truths that vary have no linear term, and a failure leaves a gap in it."""
+    groups = estimates.groups
+    trusted = (linear.count == groups.sizes) & (groups.sizes >= FEWEST_REPLICATES) & ~estimates.truth_varies
+    trusted &= (plain["kurtosis"] < MOST_KURTOSIS) & (linear.kurtosis < MOST_KURTOSIS)
+    if "max_weight_median" in plain and "n" in groups.keys:
+        n = pd.to_numeric(groups.keys["n"], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+        trusted &= ~(plain["max_weight_median"] > MOST_OF_ONE_ROW * np.sqrt(n) * np.log(n))
+    return trusted
+
+
+def _controls(estimates: Estimates, linear: np.ndarray, plain: Columns) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each control, which is 0 in a group that lacks it; and by (group, control), the error of its known mean."""
+    groups = estimates.groups
+    sd, sd_error = groups.numbers("efficient_sd"), groups.numbers("efficient_sd_error")
+    # A bound with no stated error, as in the rows of earlier releases, is no known mean.
+    square = linear**2 - np.where(np.isnan(sd_error), np.nan, sd**2)
+    square -= np.nan_to_num(groups.numbers("linear_term_error")) ** 2
+    held_out = estimates.kept("held_out_term")
+    for control, unit in ((square, plain["sd"] ** 2), (held_out, plain["sd"])):
+        sample = Sample(groups, control)
+        control[groups.spread((sample.count < groups.sizes) | ~(sample.sd > 1e-8 * unit))] = 0.0
+    shared = [np.zeros(len(groups)), groups.largest(2 * sd * sd_error), plain.get("reference_error", 0 * plain["sd"])]
+    return [linear, square, held_out], np.nan_to_num(np.column_stack(shared))
+
+
+def _equal_sized(groups: Groups, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some groups at a time, with the places of their rows by (group, replicate)."""
+    for size in np.unique(groups.sizes[wanted]):
+        members, together = np.flatnonzero(wanted & (groups.sizes == size)), max(ROWS_AT_ONCE // size, 1)
+        for first in range(0, len(members), together):
+            chosen = members[first : first + together]
+            yield chosen, groups.starts[chosen, None] + np.arange(size)
+
+
+def _controlled(values: np.ndarray, controls: np.ndarray, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of `values`, by (group, replicate), and its error. `controls` has a third axis."""
+    count, spread = values.shape[1], controls.std(axis=1)
+    unit = np.where(spread > 0, spread, 1.0)
+    controls = controls / unit[:, None]
+    centred, deviations = controls - controls.mean(axis=1, keepdims=True), values - values.mean(axis=1, keepdims=True)
+    pulls = centred @ np.linalg.pinv(np.swapaxes(centred, 1, 2) @ centred, 1e-10, hermitian=True)
+    slopes = deviations[:, None] @ pulls
+    leverage = 1 / count + np.vecdot(pulls, centred)
+    left_out = (deviations - np.vecdot(centred, slopes)) / (1 - leverage)
+    adjusted = values - np.vecdot(controls, slopes) + np.vecdot(controls, pulls) * left_out
+
+    mean = adjusted.mean(axis=1)
+    squares = np.square(adjusted - mean[:, None])
+    concentration = np.nan_to_num(np.square(squares).sum(axis=1) / np.square(squares.sum(axis=1)))
+    # What is left is skewed, and its variance rests on few replicates. The factor is about that of Student's t for
+    # the variance's degrees of freedom, 2 / concentration, and as much again for the skewness.
+    error = np.sqrt(squares.sum(axis=1) / (count * (count - 1))) * (1 + 1.2 * concentration)
+    error = np.hypot(error, np.linalg.norm(slopes[:, 0] / unit * shared, axis=1))
+    is_rounding = error < 1e-10 * deviations.std(axis=1)
+    return np.where((concentration < MOST_CONCENTRATION) | is_rounding, mean, np.nan), error

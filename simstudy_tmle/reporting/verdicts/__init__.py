@@ -1,0 +1,1 @@
+"""Why intervals fail, in sentences that come from rules on the stored numbers."""

@@ -1,0 +1,241 @@
+"""From the evidence on a failing cell to its reason. The first rule that applies speaks.
+
+A rule states as fact only what a stored number shows, and offers the rest as likely.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from simstudy_tmle.reporting.verdicts.evidence import Cell, Evidence, Rate
+
+ROLES = ("outcome", "propensity")
+MUCH_CLIPPING = 0.01
+MEND_OVERLAP = "Try an estimand with better overlap, such as a subgroup's effect, or a larger n."
+
+
+@dataclass(frozen=True)
+class Reason:
+    """`text` goes on from the part of the coverage that it explains. `name` tells like reasons from unlike ones."""
+
+    name: str
+    text: str
+    advice: str
+
+
+@dataclass
+class Case:
+    """The worst cell of a series, with all the `cells` from the smallest n."""
+
+    evidence: Evidence
+    cell: Cell
+    cells: list[Cell]
+    improves: bool
+
+    @cached_property
+    def rates(self) -> dict[str, Rate]:
+        return {role: self.evidence.rate(self.cells, role) for role in ROLES}
+
+    def roles(self, *verdicts: str) -> list[str]:
+        return [role for role, rate in self.rates.items() if rate.verdict in verdicts]
+
+    @property
+    def fits(self) -> str:
+        """What the fits' errors do as n grows, as a clause; empty if that is not known."""
+        stalled, good = self.roles("stalls"), self.roles("converges", "exact")
+        if len(stalled) == 2:
+            return "neither the outcome fit nor the propensity fit converges"
+        if len(good) == 2:
+            return "both fits converge"
+        clauses = [f"the {role} fit does not converge" for role in stalled]
+        clauses += [
+            f"the {role} fit's error falls only as n^{self.rates[role].slope:.2f}" for role in self.roles("slow")
+        ]
+        clauses += [f"the {role} fit {'does' if stalled else 'converges'}" for role in good]
+        return ", and ".join(clauses)
+
+    def because(self, text: str) -> str:
+        return f"{text}: {self.fits}" if self.fits else text
+
+    @property
+    def has_poor_overlap(self) -> bool:
+        """The weights are typically extreme, or else the replicates with extreme ones have the enormous errors."""
+        cell = self.cell
+        if cell.extreme_weights or cell.max_weight_median > max(15, cell.n / 10):
+            return True
+        return bool(cell.heavy_tails) and self.evidence.correlation(cell, "max_weight", "se") > 0.6
+
+    @property
+    def overlap(self) -> str:
+        typical, largest = self.cell.max_weight_median, np.nanmax(self.evidence.values(self.cell, "max_weight"))
+        return f"the fits leave poor overlap (the largest weight is typically {typical:.0f}, and up to {largest:.0f})"
+
+
+Rule = Callable[[Case], Reason | None]
+
+
+def _identification(case: Case) -> Reason | None:
+    if case.cell.bias_source != "identification":
+        return None
+    return Reason(
+        "identification",
+        ". A hidden variable confounds the effect, so the observed data identify another value than the truth",
+        "No model or sample size mends that: measure the confounder, or read the study as a sensitivity analysis.",
+    )
+
+
+def _source(cell: Cell) -> str | None:
+    """The term with most of the bias, also where heavy tails leave its mean unclear."""
+    means = {name: getattr(cell, f"{name}_mean") for name in ("remainder", "interaction", "plugin_bias")}
+    if any(map(math.isnan, means.values())):
+        return None
+    return max(means, key=lambda name: means[name] * math.copysign(1, cell.best_bias))
+
+
+def _uncorrected(case: Case) -> Reason | None:
+    cell = case.cell
+    if _source(cell) != "plugin_bias":
+        return None
+    left = abs(cell.remainder_mean + cell.interaction_mean)
+    if left < 0.4 * abs(cell.best_bias):
+        verb = "remove" if left < 0.15 * abs(cell.best_bias) else "mostly remove"
+        return Reason("plugin_bias", case.because(f", which the doubly robust correction would {verb}"), "Try aipw.")
+    text = ", which the doubly robust correction would only reduce"
+    return Reason("plugin_bias_and_remainder", case.because(text), "Mend the outcome model.")
+
+
+def _overfitting_bias(case: Case) -> Reason | None:
+    if _source(case.cell) != "interaction":
+        return None
+    if not case.evidence.may_overfit(case.cell):
+        text = ", from the interaction term: the fits follow the rows on which they are used"
+        return Reason("interaction", text, "Try cross-fitting, models with fewer terms, or a larger n.")
+    text = ", from the interaction term: the learners overfit, since they predict the rows that they were fitted on"
+    return Reason("overfitting", text, "Try cross-fitting, with folds: 5.")
+
+
+def _clipping(case: Case) -> Reason | None:
+    cell = case.cell
+    if _source(cell) != "remainder" or not cell.clipped_share > MUCH_CLIPPING or "propensity" in case.roles("stalls"):
+        return None
+    text = f", from the remainder. Clipping changes the weights of {cell.clipped_share:.0%} of the rows"
+    if "propensity" not in case.roles("converges", "exact"):
+        return Reason("clipping", f"{text}, which is the likely cause", "Try a smaller clip.")
+    return Reason(
+        "clipping", case.because(f"{text}, so they are wrong although their model is not"), "Try a smaller clip."
+    )
+
+
+def _remainder(case: Case) -> Reason | None:
+    if _source(case.cell) != "remainder":
+        return None
+    if case.roles("unused") == ["outcome"] and not case.roles("converges", "exact"):
+        text = case.because(", from the remainder, which here is the error of the weights")
+        return Reason("wrong_weights", text, "Mend the propensity model, or add an outcome model with aipw.")
+    text = ", from the remainder, which is a product of the two fits' errors"
+    if case.roles("slow"):
+        return Reason("slow_learners", case.because(text), "Try learners that suit the functions better, or tune them.")
+    if len(case.roles("stalls")) == 2:
+        return Reason("both_wrong", case.because(text), "Mend either model; a more flexible learner may do.")
+    if case.roles("converges", "exact"):
+        text = f"{text}, and in small samples is not yet negligible"
+        return Reason("small_sample", case.because(text), "Try a larger n, or mend a fit that does not converge.")
+    return Reason(
+        "remainder", f"{text}, so both are off", "Mend either model; a second, larger n shows which converges."
+    )
+
+
+def _bias_without_terms(case: Case) -> Reason:
+    if not math.isnan(case.cell.nonlinear_term_mean):
+        text = ". It has no fits to look into, so the stored terms cannot say why"
+        return Reason("own_bias", text, "A plugin that returns its outcome and propensity fits is decomposed at them.")
+    if any(not math.isnan(other.interaction_sd) for other in case.evidence.rivals(case.cell)):
+        return Reason(
+            "unadjusted", ". It has no error terms to say why", "If it ignores the confounders, adjust for them."
+        )
+    if case.evidence.hides_variables():
+        text = ". There are no error terms to say why; the hidden variables may be the cause"
+        return Reason("no_terms", text, "Run it with those variables observed, to see whether the bias stays.")
+    return Reason("no_terms", ". There are no error terms to say why", "Run it with decomposition: true.")
+
+
+def _overfitting_se(case: Case) -> Reason | None:
+    if not case.evidence.may_overfit(case.cell) or case.evidence.se_method(case.cell) != "influence":
+        return None
+    text = ". The learners predict the rows that they were fitted on, and overfitting makes residuals too small"
+    return Reason("overfitting", text, "Try cross-fitting, with folds: 5.")
+
+
+def _poor_overlap(case: Case) -> Reason | None:
+    if not case.has_poor_overlap:
+        return None
+    return Reason("overlap", f". Here {case.overlap}, so a few rows drive the estimate and its variance", MEND_OVERLAP)
+
+
+def _one_fit_wrong(case: Case) -> Reason | None:
+    if case.evidence.se_method(case.cell) != "influence" or not case.roles("stalls") or case.roles("unused"):
+        return None
+    text = case.because(". The influence function gives the variance only if both fits converge")
+    return Reason("one_fit_wrong", text, "With GLMs try se: sandwich, and else se: bootstrap.")
+
+
+def _weights_as_known(case: Case) -> Reason | None:
+    is_fitted = case.cell.propensity_error > 1e-9
+    if case.evidence.se_method(case.cell) != "influence" or case.roles("unused") != ["outcome"] or not is_fitted:
+        return None
+    text = ". They take the weights as known, although fitting them lowers the variance"
+    return Reason("weights_as_known", text, "With a GLM try se: sandwich, and else se: bootstrap.")
+
+
+def _se_follows_estimate(case: Case) -> Reason | None:
+    correlation = case.evidence.correlation(case.cell, "error", "se")
+    if not abs(correlation) > 0.45:
+        return None
+    side = "low" if correlation > 0 else "high"
+    text = (
+        f". The standard error moves with the estimate (correlation {correlation:.2f}), so {side} estimates get short "
+        "intervals, as with a rare outcome or a skewed one"
+    )
+    return Reason("skewness", text, "Try a larger n, a ratio on the log scale, or a bootstrap percentile interval.")
+
+
+def _heavy_tails(case: Case) -> Reason | None:
+    errors = case.evidence.values(case.cell, "se")
+    if not (case.cell.heavy_tails or case.cell.model_se > 1.5 * np.nanmedian(errors)):
+        return None
+    text = f". A few replicates have enormous errors, as under heavy tails (kurtosis {case.cell.kurtosis:.0f})"
+    return Reason(
+        "heavy_tails", text, "Try a bounded or transformed outcome, and judge by the median bias and the MAD."
+    )
+
+
+def _own_se(case: Case) -> Reason | None:
+    if case.evidence.se_method(case.cell) != "own":
+        return None
+    return Reason("own_se", ". They are the plugin's own", "Check its variance formula, or try se: bootstrap.")
+
+
+def _small_sample(case: Case) -> Reason:
+    if case.improves or len(case.cells) == 1:
+        text = ". The interval rests on a large-sample approximation, and this n may be too small for it"
+        return Reason("small_sample", text, "Try a larger n, or se: jackknife.")
+    return Reason("unexplained", ". The stored numbers show no single cause", "Try se: bootstrap.")
+
+
+RULES: dict[str, tuple[Rule, ...]] = {
+    "bias": (_identification, _uncorrected, _overfitting_bias, _clipping, _remainder, _bias_without_terms),
+    "se_too_small": (
+        *(_overfitting_se, _poor_overlap, _one_fit_wrong, _se_follows_estimate, _heavy_tails, _own_se, _small_sample),
+    ),
+    "se_too_large": (_weights_as_known, _one_fit_wrong, _poor_overlap, _heavy_tails, _own_se, _small_sample),
+    "shape": (_poor_overlap, _se_follows_estimate, _heavy_tails, _small_sample),
+}
+
+
+def reason_for(case: Case, cause: str) -> Reason:
+    return next(reason for rule in RULES[cause] if (reason := rule(case)))
