@@ -71,7 +71,7 @@ def test_only_kinds_that_apply_are_drawn(tmp_path):
 
 
 def test_points_are_the_measures_of_their_own_panel():
-    rows = make_rows({"n": [400, 100], "tau": [2, 0, 1]}, estimators=["tmle", "aipw"])
+    rows = make_rows({"n": [400, 100], "tau": [2, 0, 1]}, estimators=["tmle", "aipw"], replicates=40)
     results = make_results(rows)
     figure = results.plot("bias", x="n", where={"tau": 1})
     chosen = rows[rows["tau"] == 1]
