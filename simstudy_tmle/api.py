@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from simstudy_tmle.core import plugins
-from simstudy_tmle.reading.loading import StudyLike, load, load_text
+from simstudy_tmle.reading.loading import StudyLike, load, load_again
 from simstudy_tmle.reporting.figures.catalogue import applicable
 from simstudy_tmle.reporting.results import Results, read_results
 from simstudy_tmle.runner import single
@@ -27,11 +27,12 @@ def run(
     scheduler: str | None = None,
     figures: bool = False,
     progress: bool = True,
+    data: Any = None,
 ) -> Results:
     """Run a study on `jobs` cores (by default all), or on the Dask cluster at `scheduler`.
 
     With `out`, finished work in that folder is reused, and the rows, the summary and, if asked for, the figures are
-    written there. Without it nothing is kept on disk.
+    written there. Without it nothing is kept on disk. `data` takes the place of `dgp.data.file`.
     """
     made: list[Results] = []
 
@@ -42,7 +43,7 @@ def run(
         if figures and (kinds := [kind for kind in applicable(results) if kind not in drawn]):
             results.write_figures(kinds)
 
-    loaded = load(study, None if replicates is None else {"replicates": replicates})
+    loaded = load(study, None if replicates is None else {"replicates": replicates}, data=data)
     voice = Progress(progress)
     finished = execute(loaded, out, jobs, scheduler, voice, publish)
     results = made[0] if made else Results(**vars(finished))
@@ -60,13 +61,18 @@ def run_share(
 
 
 def sample(
-    study: StudyLike, n: float | None = None, replicate: int = 1, where: Mapping[str, Any] | None = None
+    study: StudyLike,
+    n: float | None = None,
+    replicate: int = 1,
+    where: Mapping[str, Any] | None = None,
+    *,
+    data: Any = None,
 ) -> pd.DataFrame:
     """One replicate's data set, with a `fold` column if the study cross-fits.
 
     It is that of the first cell that matches `where`, such as `{"variant": "hard"}`. `n` need not be in the grid.
     """
-    loaded = load(study)
+    loaded = load(study, data=data)
     cells = single.select(loaded, where or {})
     if n is not None:
         cells = [cell for cell in cells if cell.n == n] or single.select(load(loaded, {"grid.n": n}), where or {})
@@ -74,7 +80,7 @@ def sample(
 
 
 def estimate(frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
-    """Analyse a data frame whose columns are in time order, by the same code as a study.
+    """Analyse a data frame by the same code as a study. Over several times, its columns are in time order.
 
     The keys are a study file's: `roles`, `regimes`, `estimands`, `analysis`, `scenarios`, `estimators` and `seed`.
     Returns one row for each estimator and estimand.
@@ -82,9 +88,14 @@ def estimate(frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
     return single.estimate_rows(frame, {key: value for key, value in keys.items() if value is not None})
 
 
-def replay(results: Results | PathLike, replicate: int, where: Mapping[str, Any] | None = None) -> pd.DataFrame:
-    """Compute one replicate's rows again in this process. What a learner or plugin raises is not caught."""
+def replay(
+    results: Results | PathLike, replicate: int, where: Mapping[str, Any] | None = None, *, data: Any = None
+) -> pd.DataFrame:
+    """Compute one replicate's rows again in this process. What a learner or plugin raises is not caught.
+
+    `data` is the study's data file or data frame, if it has one.
+    """
     if not isinstance(results, Results):
         results = read_results(results)
     plugins.require(results.manifest.get("plugins", ()))
-    return single.replay_rows(load_text(results.study_text, results.manifest["name"]), replicate, where or {})
+    return single.replay_rows(load_again(results.study_text, results.manifest, data), replicate, where or {})

@@ -28,6 +28,7 @@ Plugins = Annotated[list[Path] | None, typer.Option("--plugin", metavar="FILE.py
 Where = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="Choose values of a key, such as n=100,400. Repeatable.")
 ]
+Data = Annotated[Path | None, typer.Option("--data", metavar="FILE", help="The data file, in place of dgp.data.file.")]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", help="Processes to use.  [default: all cores]")]
 Replicates = Annotated[str | None, typer.Option(metavar="R", help="Override the number of replicates.")]
 
@@ -56,12 +57,16 @@ def _load_plugins(files: list[Path] | None) -> None:
         load_plugin(file)
 
 
-def _study(name: str, settings: list[str] | None, plugins: list[Path] | None, replicates: str | None = None) -> "Study":
+def _study(
+    name: str, settings: list[str] | None, plugins: list[Path] | None, data: Path | None, replicates: str | None = None
+) -> "Study":
     from simstudy_tmle.reading.loading import load, parse_overrides
 
     _load_plugins(plugins)
     return load(
-        name, parse_overrides([*(settings or ()), *([] if replicates is None else [f"replicates={replicates}"])])
+        name,
+        parse_overrides([*(settings or ()), *([] if replicates is None else [f"replicates={replicates}"])]),
+        data=data,
     )
 
 
@@ -98,6 +103,7 @@ def run(
     settings: Sets = None,
     figures: Annotated[bool, typer.Option(help="Draw the figures that apply.")] = True,
     plugins: Plugins = None,
+    data: Data = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/K", help="Run share I of K; a plain run gathers them.")
@@ -105,7 +111,7 @@ def run(
 ) -> None:
     """Compute what is missing, print the summary and the first verdicts, and write the figures."""
     try:
-        loaded = _study(study, settings, plugins, replicates)
+        loaded = _study(study, settings, plugins, data, replicates)
         from simstudy_tmle import api
         from simstudy_tmle.core.files import folder_name
         from simstudy_tmle.reporting.tables.render import render
@@ -129,9 +135,11 @@ def run(
 
 
 @app.command()
-def check(study: StudyName, replicates: Replicates = None, settings: Sets = None, plugins: Plugins = None) -> None:
+def check(
+    study: StudyName, replicates: Replicates = None, settings: Sets = None, plugins: Plugins = None, data: Data = None
+) -> None:
     """Validate a study, and preview its truths, overlap, variables, size and run time."""
-    loaded = _study(study, settings, plugins, replicates)
+    loaded = _study(study, settings, plugins, data, replicates)
     from simstudy_tmle.runner.preview import preview
 
     for line in preview(loaded):
@@ -151,11 +159,12 @@ def sample(
     where: Where = None,
     settings: Sets = None,
     plugins: Plugins = None,
+    data: Data = None,
 ) -> None:
     """Write one replicate's data set."""
     if out.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"--out must end in .csv or .parquet, not '{out.name}'")
-    loaded = _study(study, settings, plugins)
+    loaded = _study(study, settings, plugins, data)
     from simstudy_tmle import api
     from simstudy_tmle.core.files import atomic
 
@@ -167,13 +176,17 @@ def sample(
 
 @app.command()
 def replay(
-    folder: Folder, replicate: Annotated[int, typer.Option(metavar="R")], where: Where = None, plugins: Plugins = None
+    folder: Folder,
+    replicate: Annotated[int, typer.Option(metavar="R")],
+    where: Where = None,
+    plugins: Plugins = None,
+    data: Data = None,
 ) -> None:
     """Rerun one replicate in this process, with the full traceback."""
     from simstudy_tmle import api
 
     _load_plugins(plugins)
-    rows = api.replay(folder, replicate, _pairs(where))
+    rows = api.replay(folder, replicate, _pairs(where), data=data)
     for _, row in rows.iterrows():
         print("\n".join(f"{name:<23} {value}" for name, value in row.dropna().items() if str(value)), end="\n\n")
     raise typer.Exit(int((rows["status"] == "failed").any()))
@@ -236,13 +249,16 @@ def archive(
 
 @app.command()
 def verify(
-    folder: Annotated[Path, typer.Argument(metavar="ARCHIVE")], jobs: Jobs = None, plugins: Plugins = None
+    folder: Annotated[Path, typer.Argument(metavar="ARCHIVE")],
+    jobs: Jobs = None,
+    plugins: Plugins = None,
+    data: Data = None,
 ) -> None:
     """Check an archive's checksums, rerun its study, and compare."""
     from simstudy_tmle.reporting.archive.verification import verify as compare
 
     _load_plugins(plugins)
-    print(verification := compare(folder, jobs))
+    print(verification := compare(folder, jobs, data=data))
     raise typer.Exit(0 if verification.ok else 1)
 
 
@@ -254,7 +270,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented study to start from, or list the examples."""
-    from simstudy_tmle.reading.examples import examples, title_of
+    from simstudy_tmle.reading.examples import data_of, examples, title_of
 
     paths = examples()
     if example is None and out is None:
@@ -265,8 +281,14 @@ def init(
         raise InputError(unknown("example", example, paths))
     if (out := out or Path(f"{example}.yaml")).exists():
         raise InputError(f"{out} exists, and is left as it is; choose another name with --out")
+    data = data_of(paths[example])
+    if data and (copy := out.with_name(data.name)).exists() and copy.read_bytes() != data.read_bytes():
+        raise InputError(f"{copy} exists, and is left as it is; choose another folder with --out")
     out.write_bytes(paths[example].read_bytes())
     print(out)
+    if data:
+        copy.write_bytes(data.read_bytes())
+        print(copy)
 
 
 @app.command()

@@ -7,7 +7,7 @@ treatments are summed over, or where they are many, guided along the regimes.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import Variable, simulate
 from simstudy_tmle.model.layout import CONTINUOUS, Process, Regime, constant_regime
 from simstudy_tmle.process.bystanders import LateColumns, bystanders, without_bystanders
+from simstudy_tmle.process.designs.selection import behind_keep, is_kept, kept_points
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.guided import GUIDE, Guided, with_guides
 from simstudy_tmle.process.integration.points import (
@@ -79,7 +80,7 @@ class _Records:
         self.batches = 0
 
     def exact(self) -> Bound:
-        points = product_points(dimensions(self.process.variables))
+        points = kept_points(self.process, product_points(dimensions(self.process.variables)))
         source = Evaluation(points)
         squares = self._squares(self.process.variables, source, points.weights.shape)
         weights = source.weights()
@@ -106,6 +107,8 @@ class _Records:
         while rows < most_rows:
             for _ in range(max(rows // (count * SETS * len(levels.weights) * 3 // 2), 1)):  # as many rows again
                 at = sobol.take(count)
+                if behind_keep(variables):
+                    at = replace(at, weights=at.weights * is_kept(variables, Evaluation(at.points), at.weights.shape))
                 points, shape = with_levels(at.points, levels), (len(levels.weights), *at.weights.shape)
                 source = Evaluation(points)
                 if guided:
@@ -128,7 +131,10 @@ class _Records:
             return False
         variables = without_bystanders(self.process, intervened(self.process, regime))
         uniforms = WideSets(dimensions(variables), 1, Streams(self.seed, 0, 0).generator("bound")).plain.take(1024)
-        return bool(np.isinf(self._squares(variables, Evaluation(uniforms), (1024,))).any())
+        is_infinite = np.isinf(self._squares(variables, Evaluation(uniforms), (1024,)))
+        if behind_keep(variables):
+            is_infinite &= is_kept(variables, Evaluation(uniforms), (1024,))
+        return bool(is_infinite.any())
 
     def _squares(self, variables: Sequence[Variable], source: Evaluation, shape: tuple[int, ...]) -> Array:
         """The squared influence function: NaN where the row is invalid, and infinite where a weight is."""

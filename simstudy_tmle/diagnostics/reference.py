@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
+import numpy as np
+
 from simstudy_tmle.core.arrays import Array, linear
 from simstudy_tmle.core.errors import Place, Problem, Problems, StudyError, located
 from simstudy_tmle.diagnostics.bound import Bound, efficiency_bound
 from simstudy_tmle.diagnostics.truth import Truth, true_value
+from simstudy_tmle.diagnostics.varying import truths_by_replicate, varies
 from simstudy_tmle.estimation.functional import Estimable, TruePart, parts_of
 from simstudy_tmle.model.estimand import Estimand
 from simstudy_tmle.model.layout import Process
@@ -18,6 +21,7 @@ from simstudy_tmle.model.study import Cell
 from simstudy_tmle.process.integration.expectation import Conditional
 from simstudy_tmle.process.oracle import Oracle, Underivable
 from simstudy_tmle.process.rows import Rows
+from simstudy_tmle.process.sampling import draw_whole
 
 Reference = dict[Estimand, Truth]
 MOST_TIMES_UNASKED = 5  # past it, deriving takes seconds, for a bound that would take more
@@ -41,12 +45,39 @@ def references_of(cells: Iterable[Cell]) -> list[Reference]:
 def reference_of(cell: Cell) -> Reference:
     """For the estimands of the cell's analyses."""
     estimands = dict.fromkeys(analysis.estimand for analysis in cell.analyses)
-    truths = {estimand: true_value(cell.process, estimand, cell.seed) for estimand in estimands}
+    truths = {estimand: _truth(cell, estimand) for estimand in estimands}
     _check_oracle_models(cell)
     return {estimand: _with_bound(cell, estimand, truth) for estimand, truth in truths.items()}
 
 
+def _truth(cell: Cell, estimand: Estimand) -> Truth:
+    with located(estimand.place):
+        if not varies(cell.process, estimand):
+            return true_value(cell.process, estimand, cell.seed)
+    trial = draw_whole(cell.process, cell.seed, max(min(cell.n, 1000), cell.process.fewest_rows), [0])
+    truths_by_replicate(cell.process, estimand, trial)  # for its errors
+    return Truth(np.nan, np.nan, varies=True)
+
+
+def _dependence(process: Process, estimand: Estimand) -> str | None:
+    """Why an estimator's error is not, to first order, the mean of one function over independent rows."""
+    scheme = process.scheme
+    if {"sample", "covariates"} & set(estimand.over):
+        return "the truth varies by replicate"
+    if scheme is None:
+        return None
+    reasons = {
+        "the rows share a draw": bool(scheme.shared),
+        "the rows lie in clusters": scheme.has_clusters,
+        "sample statistics make the rows depend on each other": scheme.has_statistics,
+        "the rows are not drawn from the source population": scheme.keeps and "source" in estimand.over,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
 def _with_bound(cell: Cell, estimand: Estimand, truth: Truth) -> Truth:
+    if _dependence(cell.process, estimand):
+        return replace(truth, obstacle=obstacle_of(cell, estimand))
     if len(truth.parts) == 1 and (variance := truth.parts[0].variance) is not None:
         [slope] = estimand.at([truth.parts[0].value])[1]
         return replace(truth, bound=Bound(float(slope) ** 2 * variance))
@@ -71,6 +102,8 @@ def obstacle_of(cell: Cell, estimand: Estimand) -> str | None:
     if not estimand.parts:
         return "a constant has no influence function"
     try:
+        if dependence := _dependence(cell.process, estimand):
+            raise Underivable(dependence)
         _true_functions(cell.process, estimand)
     except Underivable as error:
         message = f"the true influence function cannot be derived, because {error}"

@@ -14,7 +14,8 @@ from simstudy_tmle.estimation.functional import Estimable, TruePart, parts_of
 from simstudy_tmle.language.nodes import Node
 from simstudy_tmle.model.estimand import Estimand
 from simstudy_tmle.model.layout import Process
-from simstudy_tmle.process.integration.integrate import integrate
+from simstudy_tmle.process.designs.population_means import before_keep, population_means
+from simstudy_tmle.process.integration.expectation import Expectation
 from simstudy_tmle.process.integration.tally import error_of_sets
 
 ROUNDING = 1e-12
@@ -33,11 +34,12 @@ class Truth:
     parts: tuple[TruePart, ...] = ()
     bound: Bound = field(default_factory=lambda: Bound(np.nan))
     obstacle: str | None = None
+    varies: bool = False  # by replicate, so that it has no one value
 
 
 def true_value(process: Process, estimand: Estimand, seed: int) -> Truth:
     with located(estimand.place), np.errstate(all="ignore"):
-        sets, parts = _true_parts(process, parts_of(estimand), seed)
+        sets, parts = _true_parts(process, parts_of(estimand), estimand.overs, seed)
         values = [part.value for part in parts]
 
         def with_error(tree: Node) -> tuple[float, float]:
@@ -58,12 +60,26 @@ def true_value(process: Process, estimand: Estimand, seed: int) -> Truth:
 
 
 @lru_cache(maxsize=256)
-def _true_parts(process: Process, parts: tuple[Estimable, ...], seed: int) -> tuple[list[Array], tuple[TruePart, ...]]:
+def _true_parts(
+    process: Process, parts: tuple[Estimable, ...], overs: tuple[str, ...], seed: int
+) -> tuple[list[Array], tuple[TruePart, ...]]:
     """Each functional's value on each set of points, and all that is kept of it."""
-    wanted = [part.expectations(process) for part in parts]
-    integrals = iter(integrate([each for expectations in wanted for each in expectations], seed))
-    found = [
-        part.truth(process, seed, [next(integrals) for _ in expectations])
-        for part, expectations in zip(parts, wanted, strict=True)
-    ]
-    return [sets for sets, _ in found], tuple(truth for _, truth in found)
+    found: dict[int, tuple[Array, TruePart]] = {}
+    for over in dict.fromkeys(overs):
+        chosen = {index: part for index, part in enumerate(parts) if overs[index] == over}
+        population = before_keep(process) if over == "source" else process
+        found |= dict(zip(chosen, _in_population(population, list(chosen.values()), seed), strict=True))
+    return [found[index][0] for index in range(len(parts))], tuple(found[index][1] for index in range(len(parts)))
+
+
+def _in_population(process: Process, parts: list[Estimable], seed: int) -> list[tuple[Array, TruePart]]:
+    counts: list[int] = []
+
+    def wanted(process: Process) -> list[Expectation]:
+        expectations = [part.expectations(process) for part in parts]
+        counts[:] = map(len, expectations)
+        return [each for of_part in expectations for each in of_part]
+
+    integrals = iter(population_means(process, wanted, seed))
+    pairs = zip(parts, counts, strict=True)
+    return [part.truth(process, seed, [next(integrals) for _ in range(count)]) for part, count in pairs]

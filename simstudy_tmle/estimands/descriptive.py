@@ -17,8 +17,8 @@ from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.nodes import Node, Number, call, names, show
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.layout import Process
+from simstudy_tmle.process.designs.population_means import population_means
 from simstudy_tmle.process.integration.expectation import Expectation
-from simstudy_tmle.process.integration.integrate import integrate
 from simstudy_tmle.process.integration.tally import error_of_sets
 from simstudy_tmle.process.oracle import Oracle
 from simstudy_tmle.process.rows import Rows
@@ -52,7 +52,7 @@ class Summary(Estimable):
 
 @lru_cache(maxsize=64)
 def _moment(process: Process, target: Node, seed: int) -> Array:
-    return integrate([Expectation(process.variables, target)], seed)[0]
+    return population_means(process, lambda each: [Expectation(each.variables, target)], seed)[0]
 
 
 def if_settled(sets: Array) -> float:
@@ -81,6 +81,9 @@ class VariableMean(Summary):
 
     def expectations(self, process: Process) -> list[Expectation]:
         return [Expectation(process.variables, self.tree)]
+
+    def of_integrals(self, integrals: Sequence[Array]) -> Array:
+        return integrals[0]
 
     def truth(self, process: Process, seed: int, integrals: Sequence[Array]) -> tuple[Array, TruePart]:
         if not np.isfinite(mean := float(integrals[0].mean())):

@@ -30,7 +30,8 @@ def read_estimand(node: Node, question: Question) -> Estimand:
         if not question.parts:
             tree = Number(question.scope.number(tree))
     requirements = tuple(dict.fromkeys(question.requirements))
-    return Estimand(kind, tuple(question.parts), tree, is_ratio, requirements, null=float(is_ratio))
+    over = tuple(question.overs) if set(question.overs) - {"population"} else ()
+    return Estimand(kind, tuple(question.parts), tree, is_ratio, requirements, over, null=float(is_ratio))
 
 
 def as_call(node: Node, scope: Scope) -> Call | None:

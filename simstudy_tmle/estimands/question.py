@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,13 +29,14 @@ from simstudy_tmle.model.layout import (
     Regime,
     first_index,
 )
+from simstudy_tmle.process.designs.population_means import population_means
 from simstudy_tmle.process.integration.expectation import Expectation
-from simstudy_tmle.process.integration.integrate import integrate
 from simstudy_tmle.process.integration.tally import error_of_sets
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.process.sampling import draw
+from simstudy_tmle.process.sampling import example_rows
 
-OF_A_MEAN = ("time", "among", "of")
+OF_A_MEAN = ("time", "among", "of", "over")
+OVER = ("population", "source", "sample", "covariates")
 
 
 class Examples:
@@ -47,7 +48,7 @@ class Examples:
 
     @cached_property
     def rows(self) -> Rows:
-        return self.source if isinstance(self.source, Rows) else draw(self.source, 0, 4096, [0])
+        return self.source if isinstance(self.source, Rows) else example_rows(self.source, 4096)
 
     def values(self, tree: Node) -> Array:
         """Those that are not blank."""
@@ -63,9 +64,10 @@ class Examples:
 
     def is_impossible(self, condition: Node) -> bool:
         """Of data this is never said: an empty subgroup is a failed estimate."""
-        if not self.process or self.values(condition).any():
+        if not self.process or self.values(condition).any() or (self.process.scheme and self.process.scheme.no_limit):
             return False
-        [chance] = integrate([Expectation(self.process.variables, call("!=", condition, Number(0.0)))], 0)
+        inside = call("!=", condition, Number(0.0))
+        [chance] = population_means(self.process, lambda process: [Expectation(process.variables, inside)], 0)
         return not chance.mean() > 3 * error_of_sets(chance)
 
 
@@ -83,12 +85,26 @@ class Question:
     examples: Examples
     parts: list[Functional] = field(default_factory=list)
     requirements: list[Requirement] = field(default_factory=list)
+    overs: list[str] = field(default_factory=list)  # whose truth each part is
+    over: str = OVER[0]  # and the parts that are asked for now
+
+    def with_over(self, options: Mapping[str, Node]) -> Question:
+        """The same question, whose next parts are over what the options say."""
+        if "over" not in options:
+            return self
+        written = options["over"].name.lower() if isinstance(options["over"], Name) else ""
+        if written not in OVER:
+            raise InputError(f"over= is one of {', '.join(OVER)}")
+        return replace(self, over=written)
 
     def part(self, functional: Functional) -> Node:
         """The name under which the estimand's expression holds a functional."""
-        if functional not in self.parts:
-            self.parts.append(functional)
-        return Name(part_name(self.parts.index(functional)))
+        asked = list(zip(self.parts, self.overs, strict=True))
+        if (functional, self.over) in asked:
+            return Name(part_name(asked.index((functional, self.over))))
+        self.parts.append(functional)
+        self.overs.append(self.over)
+        return Name(part_name(len(asked)))
 
     def require(self, tree: Node, must_be: str, who: str, subject: str, if_weak: str = "") -> None:
         self.requirements.append(Requirement(tree, must_be, who, subject, if_weak))
@@ -164,10 +180,10 @@ class Question:
             rule == Name(str(step.treatment)) for rule, step in zip(regime.rules, layout.steps, strict=True)
         )
         if changes_nothing and not (layout.censoring or layout.events or layout.participation):
-            return self.plain_mean(mean.final, among, stands_for_a_regime=True)
+            return self.with_over(options).plain_mean(mean.final, among, stands_for_a_regime=True)
         if regime.shifts and among and set(layout.treatments) & names(among):
             raise InputError("a subgroup that the treatment defines cannot go with a regime that uses natural")
-        return self.part(mean)
+        return self.with_over(options).part(mean)
 
     def plain_mean(self, tree: Node, among: Node | None, stands_for_a_regime: bool = False) -> Node:
         """The mean of a fully observed expression."""

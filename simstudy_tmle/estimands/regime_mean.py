@@ -53,6 +53,9 @@ class RegimeMean(Mean, Estimable):
             return integrals[0], TruePart(float(integrals[0].mean()))
         return ratio_of(*integrals)
 
+    def of_integrals(self, integrals: Sequence[Array]) -> Array:
+        return integrals[0] / integrals[1] if self.among else integrals[0]
+
     def derive(self, oracle: Oracle, roles: Collection[str] = ROLES) -> list[Conditional]:
         return oracle.under(self.layout).derive(self, roles)
 

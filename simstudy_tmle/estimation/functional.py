@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Protocol, cast
 
 from simstudy_tmle.core.arrays import Array, row_mean
+from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.model.analysis import Analysis
@@ -141,6 +142,10 @@ class Estimable(Functional):
     def truth(self, process: Process, seed: int, integrals: Sequence[Array]) -> tuple[Array, TruePart]:
         """The true value on each set of points, and all that is kept of it. `integrals` holds the expectations."""
         raise NotImplementedError
+
+    def of_integrals(self, integrals: Sequence[Array]) -> Array:
+        """Its value in each replicate, from that replicate's own values of the expectations."""
+        raise InputError("its truth would vary by replicate with the shared draws, and is derived only for means")
 
     def derive(self, oracle: Oracle, roles: Collection[str] = ROLES) -> list[Conditional]:
         """The true functions of these roles. Raises `Underivable` if there are none."""

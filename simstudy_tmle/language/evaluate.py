@@ -13,6 +13,7 @@ from simstudy_tmle.core.arrays import Array, both
 from simstudy_tmle.core.errors import Place, Problem, StudyError
 from simstudy_tmle.language.functions import EVERY_FUNCTION
 from simstudy_tmle.language.nodes import Call, Draw, Name, Node, Number, Tabled, names
+from simstudy_tmle.language.tables import FILE_ROW
 
 # Gives a draw its value, from its evaluated arguments. Asked twice, it answers the same.
 Source = Callable[[Draw, list[Any]], Any]
@@ -94,24 +95,28 @@ def simulate(
     return columns
 
 
-def _invalid(variable: Variable, columns: Columns, source: Source, invalid: Array) -> StudyError:
+def _invalid(variable: Variable, columns: Mapping[str, Any], source: Source, invalid: Array) -> StudyError:
     row = np.unravel_index(np.argmax(invalid), invalid.shape)
-    cause = explain(variable.tree, lambda node: np.broadcast_to(evaluate(node, columns, source), invalid.shape)[row])
+
+    def value(node: Node) -> float:
+        return float(np.broadcast_to(evaluate(node, columns, source), invalid.shape)[row])
+
+    cause = explain(variable.tree, value, is_private=FILE_ROW in columns)
     return StudyError(Problem(variable.place, f"variable '{variable.name}' has an invalid value: {cause}"))
 
 
-def explain(node: Node, value: Callable[[Node], float]) -> str:
-    """Find the innermost call that went wrong in one row."""
+def explain(node: Node, value: Callable[[Node], float], is_private: bool = False) -> str:
+    """Find the innermost call that went wrong in one row. Of a row from a data file, it shows no value."""
     if not isinstance(node, Call | Draw):
         return f"{value(node):g}"
-    args = [value(arg) for arg in node.args]
-    suspects = list(zip(node.args, args, strict=True))
+    args = [np.float64(value(arg)) for arg in node.args]
+    suspects: list[tuple[Node, Any]] = list(zip(node.args, args, strict=True))
     if isinstance(node, Call) and node.function == "ifelse":
         suspects = [suspects[0], suspects[1 if args[0] else 2]]
     for child, child_value in suspects:
         if not np.isfinite(child_value):
-            return explain(child, value)
-    listed = [f"{arg:.6g}" for arg in args]
+            return explain(child, value, is_private)
+    listed = ["..." if is_private and names(tree) else f"{arg:.6g}" for tree, arg in zip(node.args, args, strict=True)]
     if isinstance(node, Draw):
         rule = "the result is not finite" if np.all(node.distribution.valid(*args)) else node.distribution.rule
         return f"{node.distribution.name}({', '.join(listed)}); {rule}"

@@ -10,6 +10,9 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import Array
 
+# The hidden variable that says which row of a data file was drawn. No study can name it.
+FILE_ROW = "row of the file"
+
 
 @dataclass(frozen=True)
 class Table:

@@ -113,6 +113,7 @@ class Estimand(Identified):
     """`combine` is an expression of the parts, each under its `part_name`. For a bare ratio it is the logarithm.
 
     `kind` is the name of a lone call, `constant` or `expression`. `null` is the value that `power` tests.
+    `over` says whose truth each part is, unless all are the population's.
     """
 
     kind: str
@@ -120,6 +121,7 @@ class Estimand(Identified):
     combine: Node
     is_ratio: bool = False
     requirements: tuple[Requirement, ...] = ()
+    over: tuple[str, ...] = ()
     null: float = field(default=0.0, repr=False)
     label: str = field(default="", repr=False)
     place: Place = field(default=Place(), repr=False)
@@ -127,6 +129,10 @@ class Estimand(Identified):
     @property
     def means(self) -> list[Mean]:
         return [part for part in self.parts if isinstance(part, Mean)]
+
+    @property
+    def overs(self) -> tuple[str, ...]:
+        return self.over or ("population",) * len(self.parts)
 
     @property
     def is_lone(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from simstudy_tmle.core.plugins import Plugin
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.nodes import Node, Number, draws, names, substitute
 from simstudy_tmle.model.identity import Identified
+from simstudy_tmle.model.scheme import Scheme
 
 CONTINUOUS = 0
 # A view of rows that sets this column stands for everyone, as if in the trial (1) or not (0).
@@ -64,6 +65,8 @@ class Layout(Identified):
     cluster: str | None = None
     strata: tuple[str, ...] = ()
     by_instrument: Layout | None = None  # the same columns, with the instrument in the treatment's place
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each column of text, coded from 0
+    is_private: bool = field(default=False, repr=False)  # the rows come from a data file, so messages show no value
 
     @property
     def participation(self) -> str | None:
@@ -118,10 +121,20 @@ class Layout(Identified):
 
 @dataclass(frozen=True, eq=False)
 class Process(Identified):
-    """Every variable, hidden and derived ones too, in order."""
+    """Every variable, hidden and derived ones too, in order. With a `scheme`, they are the limit of many rows."""
 
     variables: tuple[Variable, ...]
     layout: Layout
+    scheme: Scheme | None = None
+
+    @cached_property
+    def as_written(self) -> Process:
+        """With the calls that see the whole sample, which only a drawn data set can evaluate."""
+        return Process(self.scheme.variables, self.layout, self.scheme) if self.scheme else self
+
+    @property
+    def fewest_rows(self) -> int:
+        return self.scheme.fewest_rows if self.scheme else 1
 
     @cached_property
     def plugins(self) -> list[Plugin]:

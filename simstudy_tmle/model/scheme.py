@@ -10,8 +10,7 @@ from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.forms import ABSENT, ALLOCATE, CLUSTERS, SHARED, by_of, forms, is_statistic
 from simstudy_tmle.language.nodes import Draw
 
-# Hidden variables that no study can name: the row of the data file, and whether a row meets `keep`.
-FILE_ROW = "row of the file"
+# The hidden variable that says whether a row meets `keep`. No study can name it.
 KEPT = "condition of keep"
 
 
@@ -32,7 +31,7 @@ class Scheme:
 
     `shared` names the hidden variables that are drawn once for a data set, and `kept_share` is the probability of
     `keep`. `no_limit` says why some statistic has no limit that can be written as a function of a row, and
-    `is_unsettled` that it has none at all.
+    `is_unsettled` that it has none at all. Truths are then simulated, in data sets of `rows` rows.
     """
 
     variables: tuple[Variable, ...]
@@ -40,6 +39,7 @@ class Scheme:
     kept_share: float = 1.0
     no_limit: str | None = None
     is_unsettled: bool = False
+    rows: int = 0
     checksum: str = ""
     file: DataFile | None = field(default=None, repr=False)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from simstudy_tmle.core.errors import Place
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.estimand import Estimand
 from simstudy_tmle.model.layout import Process
+from simstudy_tmle.model.scheme import DataFile
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,19 @@ class Cell:
     decomposition: Decomposition | None
     empirical_influence: Place | None
     notices: tuple[str, ...] = ()
+    solved: dict[str, float] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
         return ", ".join(f"{key} = {value}" for key, value in self.keys.items())
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class DataSource:
+    """`folder` is the study file's, and `given` a path or a data frame that takes the place of `dgp.data.file`."""
+
+    folder: Path | None = None
+    given: Any = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +64,12 @@ class Study:
     notices: tuple[str, ...]
     text: str
     data: dict[str, Any]
+    source: DataSource = field(default_factory=DataSource)
+
+    @property
+    def data_file(self) -> DataFile | None:
+        scheme = self.cells[0].process.scheme
+        return scheme.file if scheme else None
 
     @property
     def grid_keys(self) -> list[str]:

@@ -15,6 +15,7 @@ from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import Process, Regime
 from simstudy_tmle.process.pilot import PILOT_ROWS, pilot_uniforms
 from simstudy_tmle.process.policy import check_treatment, policy_of
+from simstudy_tmle.process.sampling import draw_whole
 
 
 def intervened(process: Process, regime: Regime, enrolled: bool = False) -> list[Variable]:
@@ -92,9 +93,13 @@ def _folded(node: Node) -> Node:
 @lru_cache(maxsize=256)
 def check_regime(process: Process, regime: Regime) -> None:
     """Run the process under a regime, where arguments may be invalid that never are in the observed data."""
-    layout = process.layout
+    layout, source = process.layout, from_uniforms(pilot_uniforms)
+    shape: tuple[int, ...] = (PILOT_ROWS,)
+    if process.scheme:
+        source = draw_whole(process, 0, max(PILOT_ROWS, process.fewest_rows), [0]).source
+        shape = source.shape
     try:
-        columns = simulate(intervened(process, regime), from_uniforms(pilot_uniforms), (PILOT_ROWS,), (), layout.events)
+        columns = simulate(intervened(process.as_written, regime), source, shape, (), layout.events)
     except StudyError as error:
         causes = (Problem(each.place, f"under the regime '{regime.name}', {each.cause}") for each in error.problems)
         raise StudyError(*causes) from None
@@ -102,4 +107,4 @@ def check_regime(process: Process, regime: Regime) -> None:
         policy_of(regime, layout)
         for step in (step for step in layout.steps if step.treatment):
             values = columns[str(step.treatment)]
-            check_treatment(regime, step, values[~np.isnan(values)])
+            check_treatment(regime, step, values[~np.isnan(values)], layout.is_private)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language.evaluate import Variable
+from simstudy_tmle.language.forms import forms
 from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
 from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import CONTINUOUS, Layout, Process
+from simstudy_tmle.process.designs import selection
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.expectation import Conditional, Expectation
 from simstudy_tmle.process.intervention import counterfactual
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.process.sampling import draw
+from simstudy_tmle.process.sampling import example_rows
 
 # A probability ends up in a denominator, so where it needs Sobol points it gets many.
 MECHANISM_POINTS = 1024
@@ -84,13 +86,13 @@ class Oracle:
 
     @cached_property
     def _pilot(self) -> Rows:
-        return draw(self.process, 0, 512, [0])
+        return example_rows(self.process, 512)
 
     def _regression(self, mean: Mean, index: int) -> Conditional:
         return self._given(self.layout.steps[index].known, *counterfactual(self.process, mean, index), index)
 
     def _given(self, known: Collection[str], variables: list[Variable], target: Node, index: int) -> Conditional:
-        unknown = [variable for variable in variables if variable.name not in known]
+        unknown = self._unknown(variables, known)
         for name in self._random_ancestors(unknown, target):
             if name == self.layout.participation:
                 raise Underivable(f"the outcome depends on '{name}' itself")
@@ -110,7 +112,7 @@ class Oracle:
         return self._mechanism(name, step.known, index, [density])
 
     def _mechanism(self, name: str, known: Collection[str], index: int, targets: list[Node]) -> list[Conditional]:
-        unknown = [variable for variable in self.process.variables if variable.name not in known]
+        unknown = self._unknown(self.process.variables, known)
         if name != self.layout.participation:  # the other laws are those within the trial
             unknown = [
                 replace(each, tree=Number(1.0)) if each.name == self.layout.participation else each for each in unknown
@@ -124,9 +126,18 @@ class Oracle:
                 raise Underivable(f"the hidden variable '{cause}' reaches both '{name}' and '{others[0]}'")
         return [Conditional(Expectation(unknown, target), index, self._pilot, MECHANISM_POINTS) for target in targets]
 
+    def _unknown(self, variables: Iterable[Variable], known: Collection[str]) -> list[Variable]:
+        """The true functions are conditional on the draws that a data set shares."""
+        if obstacle := selection.obstacle(self.process):
+            raise Underivable(obstacle)
+        given = {*known, *(self.process.scheme.shared if self.process.scheme else ())}
+        return [variable for variable in variables if variable.name not in given]
+
     @staticmethod
     def _random_ancestors(unknown: list[Variable], target: Node) -> list[str]:
         ancestors = algebra.needed([*unknown, Variable("", target)])[:-1]
+        if whole := [variable.name for variable in ancestors if forms(variable.tree)]:
+            raise Underivable(f"'{whole[0]}' holds a statistic that has no limit of one row's own")
         return [variable.name for variable in ancestors if draws(variable.tree)]
 
     @cached_property

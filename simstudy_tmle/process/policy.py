@@ -24,11 +24,12 @@ Function = Callable[[Rows], Array]
 Branch = tuple[Rows, Any]
 
 
-def check_treatment(regime: Regime, step: Step, values: Array) -> None:
+def check_treatment(regime: Regime, step: Step, values: Array, is_private: bool) -> None:
     wrong = values[~np.isin(values, np.arange(step.levels))] if step.levels else values[~np.isfinite(values)]
     if wrong.size:
         takes = f"the values 0 to {step.levels - 1}" if step.levels else "finite values"
-        raise InputError(f"the regime '{regime.name}' gives {wrong.flat[0]:g}, but '{step.treatment}' takes {takes}")
+        given = "other values" if is_private else f"{wrong.flat[0]:g}"
+        raise InputError(f"the regime '{regime.name}' gives {given}, but '{step.treatment}' takes {takes}")
 
 
 def _nodes(shifts: Array) -> list[tuple[Array, Array]]:
@@ -88,7 +89,9 @@ class Policy:
                 value = evaluate(rule, rows.setting(values, self.regime.digest))
                 if not isinstance(rule, Number):
                     with located(self.regime.place):
-                        check_treatment(self.regime, step, np.asarray(masked(value, rows.at_risk(index))))
+                        check_treatment(
+                            self.regime, step, np.asarray(masked(value, rows.at_risk(index))), self.layout.is_private
+                        )
                 values[step.treatment] = value
         return values
 

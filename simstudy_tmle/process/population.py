@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from simstudy_tmle.language.evaluate import Variable, simulate
 from simstudy_tmle.language.nodes import Number
 from simstudy_tmle.model.layout import Process, Regime
 from simstudy_tmle.process.bystanders import LateColumns, bystanders, without_bystanders
+from simstudy_tmle.process.designs.selection import first_kept, kept_points
 from simstudy_tmle.process.integration.points import (
     Evaluation,
     Points,
@@ -144,7 +146,7 @@ def quadrature(process: Process, regimes: Sequence[Regime], size: int, seed: int
     """Every point of a small discrete law; else scrambled Sobol sets of at least `size` points in all."""
     every = dimensions(variable for regime in regimes for variable in _trajectory(process, regime))
     if is_enumerable(every, max(size, MOST_ENUMERATED)):
-        return Population(process, product_points(every), 1, regimes, seed)
+        return Population(process, kept_points(process, product_points(every)), 1, regimes, seed)
     keys = dimensions(variable for regime in regimes for variable in _drawn(process, regime))
     streams, per_set = Streams(seed, 0, 0), 2 ** math.ceil(math.log2(size / SOBOL_SETS))
     places = {key: place for place, key in enumerate(keys | every)}
@@ -154,7 +156,9 @@ def quadrature(process: Process, regimes: Sequence[Regime], size: int, seed: int
             SobolSets([key], SOBOL_SETS, streams.generator(f"population {key}"), places[key]).uniforms(per_set).ravel()
         )
 
-    points = SobolSets(keys or ["none"], SOBOL_SETS, streams.generator("population")).take(per_set)
+    sobol = SobolSets(keys or ["none"], SOBOL_SETS, streams.generator("population"))
+    uniforms = first_kept(process, lambda more: dict(zip(sobol.keys, sobol.uniforms(more), strict=True)), per_set)
+    points = Points({key: values.ravel() for key, values in uniforms.items()}, {}, 1 / per_set)
     return Population(process, points, SOBOL_SETS, regimes, seed, late)
 
 
@@ -166,5 +170,10 @@ def records(process: Process, size: int, seed: int) -> Population:
     def uniform(key: str) -> Array:
         return streams.generator(f"population {key}").random(sets * per_set)
 
-    uniforms = {key: uniform(key) for key in dimensions(_drawn(process, None))}
+    def more(size: int) -> dict[str, Array]:
+        purpose = "population" + " again" * next(rounds)
+        return {key: streams.generator(f"{purpose} {key}").random((1, size)) for key in keys}
+
+    keys, rounds = dimensions(_drawn(process, None)), count()
+    uniforms = {key: values[0] for key, values in first_kept(process, more, sets * per_set).items()}
     return Population(process, Points(uniforms, {}, 1 / per_set), sets, [None], seed, uniform)

@@ -11,6 +11,7 @@ from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.language.evaluate import evaluate, simulate
 from simstudy_tmle.language.nodes import Draw, Name, Number
 from simstudy_tmle.model.layout import Process
+from simstudy_tmle.process.designs import selection
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.points import Evaluation, dimensions
 from simstudy_tmle.process.integration.wide import WideSets
@@ -48,7 +49,9 @@ class SampledLaw:
     """Any other variable, from its values and their weights on Sobol sets, both with the axes (set, point)."""
 
     def __init__(self, name: str, values: Array, weights: Array) -> None:
-        order = np.argsort(values, axis=-1)
+        order = np.argsort(
+            values := np.where(weights > 0, values, np.inf), axis=-1
+        )  # rows that count for nothing go last
         self.name, self.values = name, np.take_along_axis(values, order, axis=-1)
         self.weights = np.take_along_axis(weights, order, axis=-1) / weights.sum(axis=-1, keepdims=True)
         self.below = np.cumsum(self.weights, axis=-1)
@@ -80,21 +83,26 @@ class SampledLaw:
 def quantile_law(process: Process, name: str, seed: int) -> ClosedLaw | SampledLaw:
     index = [variable.name for variable in process.variables].index(name)
     variables = algebra.needed(list(process.variables[: index + 1]))
-    tree = variables[-1].tree
+    tree, scheme = variables[-1].tree, process.scheme
+    if scheme and (scheme.no_limit or any(variable.name in scheme.shared for variable in variables)):
+        raise InputError("a true quantile needs rows that are independent in the limit, with no draw that all share")
+    causes = selection.behind_keep(scheme.variables) if scheme else []
     if (
-        isinstance(tree, Draw)
+        not causes
+        and isinstance(tree, Draw)
         and tree.distribution.closed_form("cdf", tree.args)
         and all(isinstance(arg, Number) for arg in tree.args)
     ):
         law = ClosedLaw(tree)
         if law.quantile(0.25) < law.quantile(0.75):
             return law
-    sobol = WideSets(dimensions(variables), SETS, Streams(seed, 0, 0).generator("truth"))
+    sobol = WideSets(dimensions([*variables, *causes]), SETS, Streams(seed, 0, 0).generator("truth"))
     values, weights = [], []
     for _ in range(POINTS // BATCH):
         at = sobol.take(BATCH)
-        common = at.weights > 1  # an invalid value is an error, except far out in a tail
+        masses = at.weights * (selection.is_kept(causes, Evaluation(at.points), at.weights.shape) if causes else 1)
+        common = masses > 1  # an invalid value is an error, except far out in a tail
         drawn = simulate(variables, Evaluation(at.points), common.shape, counts=common.copy)[name]
         values.append(np.where(np.isfinite(drawn), drawn, 0.0))
-        weights.append(np.where(np.isfinite(drawn), at.weights, 0.0))
+        weights.append(np.where(np.isfinite(drawn), masses, 0.0))
     return SampledLaw(name, np.concatenate(values, axis=1), np.concatenate(weights, axis=1))

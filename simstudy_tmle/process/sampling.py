@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
-from simstudy_tmle.language.evaluate import from_uniforms, simulate
+from simstudy_tmle.language.evaluate import simulate
 from simstudy_tmle.model.layout import Process
+from simstudy_tmle.process.designs.source import Drawn, SampleSource
 from simstudy_tmle.process.rows import Rows, within_trial
 from simstudy_tmle.process.streams import Streams
 
 
+def draw_whole(process: Process, seed: int, n: int, replicates: Sequence[int]) -> Drawn:
+    source = SampleSource(process.scheme, [Streams(seed, n, replicate) for replicate in replicates], n)
+    layout, variables = process.layout, process.as_written.variables
+    columns = simulate(variables, source, source.shape, layout.censoring, layout.events)
+    stops = {*layout.censoring, *layout.events}
+    never_blank = {each.name: each for each in takewhile(lambda each: each.name not in stops, variables)}
+    return Drawn(source, columns, never_blank)
+
+
+def observed(process: Process, drawn: Drawn) -> Rows:
+    """The observed columns. The draws that a data set shares go with them, for the true functions."""
+    layout, shared = process.layout, process.scheme.shared if process.scheme else ()
+    columns = within_trial({name: drawn.columns[name] for name in (*layout.columns, *shared)}, layout)
+    return Rows(layout, columns, drawn.source.shape, drawn.source.streams)
+
+
 def draw(process: Process, seed: int, n: int, replicates: Sequence[int]) -> Rows:
     """The observed columns of some replicates."""
-    streams = [Streams(seed, n, replicate) for replicate in replicates]
-    shape, layout = (len(streams), 1, n), process.layout
+    return observed(process, draw_whole(process, seed, n, replicates))
 
-    def uniform(key: str) -> Array:
-        values = np.empty(shape)
-        for stream, row in zip(streams, values, strict=True):
-            stream.generator(key).random(out=row)
-        return values
 
-    columns = simulate(process.variables, from_uniforms(uniform), shape, layout.censoring, layout.events)
-    return Rows(layout, within_trial({name: columns[name] for name in layout.columns}, layout), shape, streams)
+def example_rows(process: Process, n: int, seed: int = 0) -> Rows:
+    """A data set that is no replicate's, of n rows or as many as its clusters need."""
+    return draw(process, seed, max(n, process.fewest_rows), [0])
 
 
 def random_folds(streams: Sequence[Streams], n: int, folds: int, purpose: str) -> Array:

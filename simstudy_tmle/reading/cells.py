@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,45 +11,40 @@ from simstudy_tmle.core.errors import InputError, Problems
 from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.estimands.question import Examples
 from simstudy_tmle.estimation.settings import REPEATS
+from simstudy_tmle.language.nodes import draws
 from simstudy_tmle.language.parser import parse
-from simstudy_tmle.language.resolve import Budget, Scope
+from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.language.tables import FILE_ROW
 from simstudy_tmle.model.layout import Process
 from simstudy_tmle.model.sizes import values_per_row
 from simstudy_tmle.model.study import Cell, Decomposition
-from simstudy_tmle.reading.file.document import Document, mentions
+from simstudy_tmle.reading.file.document import Document
 from simstudy_tmle.reading.file.schema import StudySpec
 from simstudy_tmle.reading.question.analyses import AnalysisReader
 from simstudy_tmle.reading.question.estimands import read_estimands
 from simstudy_tmle.reading.question.proofreading import proofread
-from simstudy_tmle.reading.question.roles import Roles
-from simstudy_tmle.reading.world.dgp import VariableReader, read_parameters
+from simstudy_tmle.reading.world.cohort import Cohort
 from simstudy_tmle.reading.world.grid import Point
-from simstudy_tmle.reading.world.process import build_process, distributions
+from simstudy_tmle.reading.world.worlds import Worlds
 
 POPULATION_SIZE = {"quadrature": 8192, "sample": 500_000}
 LARGEST_DEFAULT_SIZE = 2**20
 
 
 class CellBuilder:
-    def __init__(self, spec: StudySpec, seed: int, document: Document, problems: Problems) -> None:
+    def __init__(
+        self, spec: StudySpec, seed: int, cohort: Cohort | None, document: Document, problems: Problems
+    ) -> None:
         self.spec, self.seed, self.document, self.problems = spec, seed, document, problems
-        self.distributions = distributions()
-        self.processes: dict[str, tuple[Process | None, Scope]] = {}
+        self.worlds = Worlds(spec, seed, cohort, document)
         self.examples: dict[Process, Examples] = {}
-        self.process_uses_n = bool(mentions([spec.dgp.variables, spec.dgp.variants, dict(spec.roles)], "n"))
 
     def cell(self, point: Point, grid_keys: list[str]) -> Cell | None:
         """The cell, or None after problems that leave nothing to go on with."""
         n, variant = point["n"][0], point.get("variant", ("base",))[0]
-        written = {
-            name: point[name]
-            if name in point and name not in ("n", "variant")
-            else (value, self.document.place("dgp", "parameters", name))
-            for name, value in self.spec.dgp.parameters.items()
-        }
-        scope = read_parameters(written, Scope({"n": n}, distributions=self.distributions), self.problems)
-        process, scope = self._process(scope, variant)
-        scope = replace(scope, constants={**scope.constants, "n": n}, budget=Budget())
+        if (found := self.worlds.at(point, self.problems)) is None:
+            return None
+        process, scope, solved = found[0].process, found[0].scope, found[1]
         decomposition = self._decomposition(n, scope)
         if process is None:
             proofread(self.spec, scope, self.document, self.problems)
@@ -64,7 +58,10 @@ class CellBuilder:
                 f"estimator '{repeated[0].estimator}': a median over repeats has no one set of fits, so the error "
                 "terms are empty, except for linear_term and nonlinear_term"
             )
+        reader.notices += _own_treatment(process)
         with self.problems.at(point["n"][1]):
+            if n < process.fewest_rows:
+                raise InputError(f"{process.fewest_rows:,} clusters need at least as many rows, but n is {n:,}")
             values = n * values_per_row(len(process.variables), process.layout, analyses)
             enforce("bytes of memory for one replicate", 8 * values)
         keys = {key: variant if key == "variant" else _label(scope.constants[key]) for key in grid_keys}
@@ -79,33 +76,8 @@ class CellBuilder:
             decomposition,
             influence,
             tuple(dict.fromkeys(reader.notices)),
+            solved,
         )
-
-    def _process(self, scope: Scope, variant: str) -> tuple[Process | None, Scope]:
-        """Cells that differ only in what the process does not use share it."""
-        constants = {name: np.asarray(value).tolist() for name, value in scope.constants.items()}
-        key = repr((variant, scope.broken, constants if self.process_uses_n else {**constants, "n": None}))
-        if key not in self.processes:
-            self.processes[key] = self._build(scope, variant)
-        return self.processes[key]
-
-    def _build(self, scope: Scope, variant: str) -> tuple[Process | None, Scope]:
-        """The process, unless it has problems, and the scope of the analysis."""
-        dgp, problems, before = self.spec.dgp, self.problems, self.problems.count
-        roles = Roles.read(self.spec.roles, scope, self.document, problems)
-        replacement = None if variant == "base" else (variant, dgp.variants[variant])
-        reader = VariableReader(self.document, scope, problems)
-        variables, scope = reader.read(dgp.variables, replacement, roles.observed)
-        roles.check(scope.columns, scope, problems)
-        hidden = dict.fromkeys(roles["hidden"], "is hidden, so estimators and regimes cannot use it")
-        observed = dict.fromkeys(name for name in scope.columns if name not in hidden)
-        process = None
-        if problems.count == before and not scope.broken and not self.document.lost("roles"):
-            with problems.at(self.document.place("dgp")):
-                if not variables:
-                    raise InputError("every variable is a constant")
-                process = build_process(variables, roles, problems)
-        return process if problems.count == before else None, replace(scope, columns=observed, refused=hidden)
 
     def _decomposition(self, n: int, scope: Scope) -> Decomposition | None:
         spec, place = self.spec.decomposition, self.document.place("decomposition")
@@ -118,6 +90,21 @@ class CellBuilder:
                     raise InputError(f"the population needs at least 64 points, not {size}")
                 enforce("points in a reference population", size)
         return Decomposition(spec.population, size, "decomposition" in self.spec.model_fields_set, place)
+
+
+def _own_treatment(process: Process) -> list[str]:
+    """A notice for each treatment that is a function of the data file's row alone."""
+    fixed = {FILE_ROW}
+    for variable in process.variables:
+        if variable.parents and variable.parents <= fixed and not draws(variable.tree):
+            fixed.add(variable.name)
+    return [
+        f"the treatment '{name}' is the data file's own. Each of the file's rows then has one treatment and no chance "
+        "of another, which breaks positivity and is unfair to methods that weight; simulate it with "
+        "bernoulli(fitted(...))"
+        for name in process.layout.treatments
+        if name in fixed
+    ]
 
 
 def _label(value: Any) -> Any:

@@ -18,3 +18,9 @@ def examples() -> dict[str, Path]:
 def title_of(path: Path) -> str:
     lines = path.read_text(encoding="utf-8").splitlines()
     return next(line.removeprefix("title:").strip() for line in lines if line.startswith("title:"))
+
+
+def data_of(path: Path) -> Path | None:
+    """The data file that an example names."""
+    text = path.read_text(encoding="utf-8")
+    return next((file for file in path.parent.glob("*.csv") if f"file: {file.name}" in text), None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError, Problems
+from simstudy_tmle.core.limits import LIMITS
 from simstudy_tmle.estimands.question import Examples
 from simstudy_tmle.language.nodes import names
 from simstudy_tmle.language.resolve import Scope
@@ -25,8 +27,10 @@ from simstudy_tmle.reading.file.schema import Question
 from simstudy_tmle.reading.file.validation import validate
 from simstudy_tmle.reading.loading import whole_number
 from simstudy_tmle.reading.question.analyses import AnalysisReader
+from simstudy_tmle.reading.question.column_order import in_time_order
 from simstudy_tmle.reading.question.estimands import read_estimands
 from simstudy_tmle.reading.question.roles import BEFORE_TREATMENT, OF_DESIGN, TIMED, Roles
+from simstudy_tmle.reading.world.columns import coded
 from simstudy_tmle.reading.world.process import distributions
 
 
@@ -50,13 +54,17 @@ def read_question(frame: Any, keys: Mapping[str, Any]) -> DataQuestion:
     roles = Roles.read(spec.roles, replace(scope, columns=list(frame)), document, problems)
     roles.check([name for name in frame if name not in fold_columns], scope, problems)
     problems.raise_any()
-    layout = roles.layout([name for name in frame if name not in (*fold_columns, *roles["hidden"])], ())
-    columns = _blanked({name: _numbers(frame[name]) for name in layout.columns}, layout)
+    layout = roles.layout(
+        in_time_order([name for name in frame if name not in (*fold_columns, *roles["hidden"])], roles, spec), ()
+    )
+    columns, levels = _coded(frame, layout)
+    layout = roles.with_text(layout, levels)
+    columns = _blanked(columns, layout)
     for name in (name for role in (*TIMED, *BEFORE_TREATMENT, *OF_DESIGN) for name in roles[role]):
         _check_column(name, frame, columns, layout)
     layout = roles.with_kinds(layout, columns, {}, problems)
     problems.raise_any()
-    scope = replace(scope, columns=layout.columns, refused=dict.fromkeys(roles["hidden"], "is hidden"))
+    scope = replace(scope, columns=layout.columns, levels=levels, refused=dict.fromkeys(roles["hidden"], "is hidden"))
     n = len(frame)
     rows = Rows(
         layout, {name: values[None, None] for name, values in columns.items()}, (1, 1, n), [Streams(seed, n, 1)]
@@ -69,8 +77,13 @@ def read_question(frame: Any, keys: Mapping[str, Any]) -> DataQuestion:
     problems.raise_any()
     for name in _used(estimands, analyses):
         _check_column(name, frame, columns, layout)
+        if len(levels.get(name, ())) > LIMITS["levels of a factor"]:
+            raise InputError(
+                f"the column '{name}' holds text with {len(levels[name]):,} levels, too many for a factor; leave it "
+                "out with roles.covariates"
+            )
     _check_order(layout, roles, analyses)
-    for notice in dict.fromkeys(reader.notices):
+    for notice in dict.fromkeys([*reader.notices, *_taken_as_baseline(list(frame), layout, roles, analyses)]):
         warnings.warn(notice, stacklevel=3)
     return DataQuestion(rows, {name: _folds(frame[name]) for name in fold_columns}, analyses)
 
@@ -86,19 +99,15 @@ def _checked(frame: Any) -> pd.DataFrame:
     return frame
 
 
-def _holds_numbers(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column) in (
-        "integer",
-        "floating",
-        "mixed-integer-float",
-        "boolean",
-        "decimal",
-        "empty",
-    )
-
-
-def _numbers(column: pd.Series) -> Array:
-    return column.to_numpy(dtype=float, na_value=np.nan) if _holds_numbers(column) else np.full(len(column), np.nan)
+def _coded(frame: pd.DataFrame, layout: Layout) -> tuple[dict[str, Array], dict[str, tuple[str, ...]]]:
+    """The values, and the levels of text. A column that is neither is blank, and an error only where it is used."""
+    columns, levels = {name: np.full(len(frame), np.nan) for name in layout.columns}, {}
+    for name in layout.columns:
+        with suppress(InputError):
+            columns[name], found = coded(frame[name], are_labels=name in (layout.cluster, *layout.strata))
+            if found is not None:
+                levels[name] = found
+    return columns, levels
 
 
 def _stopped_before(name: str, columns: Mapping[str, Array], layout: Layout) -> Array:
@@ -131,17 +140,10 @@ def _used(estimands: list[Estimand], analyses: list[Analysis]) -> list[str]:
 
 
 def _check_column(name: str, frame: pd.DataFrame, columns: Mapping[str, Array], layout: Layout) -> None:
-    has_role = any(name in (each.treatment, each.censoring, each.outcome) for each in layout.steps)
-    if not _holds_numbers(frame[name]):
-        advice = (
-            "code it as numbers, with 0 and 1 for two levels"
-            if has_role
-            else (f"code it as numbers and write factor({name}), or leave it out with roles.covariates")
-        )
-        raise InputError(
-            f"the column '{name}' holds {pd.api.types.infer_dtype(frame[name])} values, not numbers; {advice}"
-        )
+    if name not in layout.levels:
+        coded(frame[name])  # for its error
     if missing := int((~np.isfinite(columns[name]) & ~_stopped_before(name, columns, layout)).sum()):
+        _check_censoring_code(name, frame, columns, layout)
         is_outcome = any(name == each.outcome for each in layout.steps)
         advice = (
             "flag them with 1 in an earlier column that has the role censoring" if is_outcome else "impute or drop them"
@@ -149,20 +151,48 @@ def _check_column(name: str, frame: pd.DataFrame, columns: Mapping[str, Array], 
         raise InputError(f"the column '{name}' has {missing} missing or infinite value(s); {advice}")
 
 
+def _check_censoring_code(name: str, frame: pd.DataFrame, columns: Mapping[str, Array], layout: Layout) -> None:
+    is_seen = frame[name].notna().to_numpy()
+    for flag in (flag for flag in layout.censoring if layout.columns.index(flag) < layout.columns.index(name)):
+        if is_seen[columns[flag] == 1].any() and not is_seen[columns[flag] == 0].any():
+            raise InputError(
+                f"'{name}' is missing wherever '{flag}' is 0, so '{flag}' seems to be coded 1 for observed; a "
+                f"censoring column is 1 for censored, so use 1 - {flag}"
+            )
+
+
+def _uses_defaults(analyses: list[Analysis]) -> bool:
+    return any(model.formula and model.formula.takes_default for each in analyses for model in each.nuisance_models)
+
+
+def _taken_as_baseline(written: list[str], layout: Layout, roles: Roles, analyses: list[Analysis]) -> list[str]:
+    """A notice, since nothing but its place could tell that a column is a mediator or another outcome."""
+    if len(layout.treatments) != 1 or "covariates" in roles.columns or not _uses_defaults(analyses):
+        return []
+    later = [name for name in written[written.index(layout.treatments[0]) :] if name in layout.steps[0].past]
+    if not later:
+        return []
+    return [
+        f"the default models adjust for {', '.join(later[:8])}{', ...' * (len(later) > 8)}, to the right of the "
+        "treatment; if one of these came after it in time, list the true covariates in roles.covariates"
+    ]
+
+
 def _check_order(layout: Layout, roles: Roles, analyses: list[Analysis]) -> None:
-    """A covariate to the right of the treatment is in no default model, which would go unadjusted without a word."""
+    """Over several times, a covariate to the right of the last treatment is in no default model."""
     if not layout.steps or not any(analysis.by_need for analysis in analyses):
         return
     timed = {name for role in (*TIMED, *BEFORE_TREATMENT, "cluster") for name in roles[role]}
     late = [name for name in layout.columns if name not in (*layout.steps[-1].history, *timed, "fold")]
     if "covariates" in roles.columns:
         late = [name for name in late if name in roles["covariates"]]
-    elif not any(model.formula and model.formula.takes_default for each in analyses for model in each.nuisance_models):
+    elif not _uses_defaults(analyses):
         return
     if late:
         last = layout.steps[-1]
         raise InputError(
-            f"time order is read from the order of the columns, and {', '.join(late[:5])} come(s) after "
+            "over several times, time order is read from the order of the columns, and "
+            f"{', '.join(late[:5])} come(s) after "
             f"'{last.treatment or last.censoring or last.outcome}'; move covariates before it, or list them in "
             "roles.covariates and leave the later columns out of that list"
         )

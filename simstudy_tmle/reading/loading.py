@@ -12,7 +12,7 @@ from simstudy_tmle.core.errors import InputError, Place, Problem, Problems, Stud
 from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.model.study import Cell, Study
+from simstudy_tmle.model.study import Cell, DataSource, Study
 from simstudy_tmle.reading.cells import CellBuilder
 from simstudy_tmle.reading.examples import shipped
 from simstudy_tmle.reading.file.document import Document, plain, read_yaml
@@ -20,21 +20,31 @@ from simstudy_tmle.reading.file.overrides import apply_overrides
 from simstudy_tmle.reading.file.schema import StudySpec
 from simstudy_tmle.reading.file.validation import validate
 from simstudy_tmle.reading.file.yaml_text import as_yaml
+from simstudy_tmle.reading.world.cohort import Cohort, read_cohort
+from simstudy_tmle.reading.world.data_file import IN_PYTHON, checksum
 from simstudy_tmle.reading.world.grid import read_grid
 
 StudyLike = Study | str | PathLike[str] | Mapping[str, Any]
 
 
-def load(study: StudyLike, overrides: Mapping[str, Any] | None = None) -> Study:
+def load(study: StudyLike, overrides: Mapping[str, Any] | None = None, *, data: Any = None) -> Study:
     """Read and validate a study: a path, a shipped name or a dict.
 
-    `overrides` sets dotted keys, as in `{"grid.n": [100, 200]}`. Raises `StudyError` with all that is wrong.
+    `overrides` sets dotted keys, as in `{"grid.n": [100, 200]}`. `data` is a path or a data frame that takes the place
+    of `dgp.data.file`. Raises `StudyError` with all that is wrong.
     """
     if isinstance(study, Study):
-        return _build(Document(plain(study.data)), study.name, overrides, Problems()) if overrides else study
+        if not overrides and data is None:
+            return study
+        source = study.source if data is None else replace(study.source, given=data)
+        return _build(Document(plain(study.data)), study.name, overrides, source, Problems())
     if isinstance(study, Mapping):
         with located(Place()):
-            return _build(Document(plain(study)), "study", overrides, Problems())
+            document = Document(plain(study))
+            frame = _take_frame(document.data)
+            return _build(
+                document, "study", overrides, DataSource(Path.cwd(), frame if data is None else data), Problems()
+            )
     path = _find(study)
     with located(Place(str(path))):
         enforce("bytes in a study file", path.stat().st_size)
@@ -43,12 +53,44 @@ def load(study: StudyLike, overrides: Mapping[str, Any] | None = None) -> Study:
         except UnicodeDecodeError as error:
             place = Place(str(path), error.object.count(b"\n", 0, error.start) + 1)
             raise StudyError(Problem(place, "the file is not UTF-8 text; save it as UTF-8")) from None
-    return load_text(text, path.stem, overrides, str(path))
+    return load_text(text, path.stem, overrides, str(path), DataSource(path.absolute().parent, data))
 
 
-def load_text(text: str, name: str, overrides: Mapping[str, Any] | None = None, source: str = "study.yaml") -> Study:
+def load_text(
+    text: str,
+    name: str,
+    overrides: Mapping[str, Any] | None = None,
+    source: str = "study.yaml",
+    data: DataSource | None = None,
+) -> Study:
     problems = Problems()
-    return _build(read_yaml(text, source, problems), name, overrides, problems)
+    return _build(read_yaml(text, source, problems), name, overrides, data or DataSource(), problems)
+
+
+def load_again(text: str, manifest: Mapping[str, Any], data: Any, source: str = "study.yaml") -> Study:
+    """The study of some results, with the very data that they came from. The shipped studies' need not be given."""
+    recorded = manifest.get("data")
+    if recorded and data is None:
+        public = (file for study in shipped().values() for file in study.parent.glob("*.csv"))
+        data = next(
+            (file for file in public if file.name == recorded["name"] and checksum(file) == recorded["sha256"]), None
+        )
+    study = load_text(text, str(manifest.get("name")), source=source, data=DataSource(None, data))
+    if recorded and study.data_file and study.data_file.sha256 != recorded["sha256"]:
+        raise InputError(f"these are not the data of the results: the checksum differs from that of {recorded['name']}")
+    return study
+
+
+def _take_frame(study: dict[str, Any]) -> Any:
+    """A data frame under `dgp.data.file` leaves the study, whose text goes into results."""
+    dgp = study.get("dgp")
+    written = dgp.get("data") if isinstance(dgp, dict) else None
+    if not isinstance(written, dict | str | None):
+        raise InputError("dgp.data is a mapping; put a data frame under its key file, and name its columns")
+    if not isinstance(written, dict) or isinstance(file := written.get("file"), str | None):
+        return None
+    written["file"] = str(file) if isinstance(file, PathLike) else IN_PYTHON
+    return None if isinstance(file, PathLike) else file
 
 
 def parse_overrides(settings: Sequence[str]) -> dict[str, Any]:
@@ -87,7 +129,9 @@ def whole_number(text: str, key: str, least: int, document: Document, problems: 
     return least
 
 
-def _build(document: Document, name: str, overrides: Mapping[str, Any] | None, problems: Problems) -> Study:
+def _build(
+    document: Document, name: str, overrides: Mapping[str, Any] | None, source: DataSource, problems: Problems
+) -> Study:
     if not isinstance(document.data, dict):
         problems.add(document.place(), "a study is a mapping with the keys dgp, grid and replicates")
         problems.raise_any()
@@ -96,14 +140,24 @@ def _build(document: Document, name: str, overrides: Mapping[str, Any] | None, p
     spec = validate(StudySpec, document, problems)
     seed = whole_number(spec.seed, "seed", 0, document, problems)
     replicates = whole_number(spec.replicates, "replicates", 1, document, problems)
-    cells = _cells(spec, seed, document, problems)
+    cohort = None
+    with problems.at(document.place("dgp", "data")):
+        if spec.dgp.data:
+            cohort = read_cohort(spec.dgp, source)
+        elif source.given is not None:
+            raise InputError("data are given, but the study has no dgp.data to name their columns")
+    if spec.dgp.data and not cohort:  # without its columns, every name would be unknown
+        problems.raise_any()
+    cells = _cells(spec, seed, cohort, document, problems)
     problems.raise_any()
     notices = (text for cell in cells for text in cell.notices)
     name, text = spec.name or name, document.text or as_yaml(document.data)
-    return Study(name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), text, document.data)
+    return Study(name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), text, document.data, source)
 
 
-def _cells(spec: StudySpec, seed: int, document: Document, problems: Problems) -> tuple[Cell, ...]:
+def _cells(
+    spec: StudySpec, seed: int, cohort: Cohort | None, document: Document, problems: Problems
+) -> tuple[Cell, ...]:
     points = read_grid(spec, document, problems)
     with problems.at(document.place("grid")):
         combinations = len(points) * len(spec.estimands) * max(len(spec.scenarios), 1) * max(len(spec.estimators), 1)
@@ -111,7 +165,7 @@ def _cells(spec: StudySpec, seed: int, document: Document, problems: Problems) -
         if "base" in spec.dgp.variants:
             problems.add(document.place("dgp", "variants", "base"), "'base' is the process as written; rename it")
         keys = list(dict.fromkeys(key for point in points for key in point))
-        builder = CellBuilder(spec, seed, document, problems)
+        builder = CellBuilder(spec, seed, cohort, document, problems)
         cells: dict[str, Cell] = {}
         failures = 0
         for point in points:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import RunError, StudyError
 from simstudy_tmle.core.guard import RAISING, stop_on_machine_trouble
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.diagnostics.decomposition import Case, decompose
 from simstudy_tmle.diagnostics.empirical import influence_columns
 from simstudy_tmle.diagnostics.reference import Reference, oracle_of
+from simstudy_tmle.diagnostics.varying import truths_by_replicate
 from simstudy_tmle.estimation.analyse import analyse, leave_one_out
 from simstudy_tmle.estimation.estimate import Estimate
 from simstudy_tmle.estimation.inference.intervals import Columns, estimate_columns
@@ -20,12 +23,17 @@ from simstudy_tmle.estimation.registry import method_of
 from simstudy_tmle.estimation.sample import Sample
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.study import Cell
-from simstudy_tmle.process.sampling import draw
+from simstudy_tmle.process.designs.source import Drawn
+from simstudy_tmle.process.sampling import draw_whole, observed
 
 
 def compute_block(cell: Cell, reference: Reference, analyses: Sequence[Analysis], replicates: range) -> list[Columns]:
     """The columns of each analysis."""
-    rows = draw(cell.process, cell.seed, cell.n, replicates)
+    drawn: Drawn | None = draw_whole(cell.process, cell.seed, cell.n, replicates)
+    assert drawn
+    rows = observed(cell.process, drawn)
+    if not any(reference[analysis.estimand].varies for analysis in analyses):
+        drawn = None  # its hidden variables can go
     try:
         with np.errstate(all="ignore"):
             found = _estimate(cell, reference, analyses, Sample(rows, oracle_of(cell.process)))
@@ -36,7 +44,7 @@ def compute_block(cell: Cell, reference: Reference, analyses: Sequence[Analysis]
             raise
         stop_on_machine_trouble(error, cell.label)
         return _isolate(cell, reference, analyses, replicates, error)
-    return [_with_truth(cell, reference, *pair, replicates) for pair in zip(analyses, found, strict=True)]
+    return [_with_truth(cell, reference, *pair, replicates, drawn) for pair in zip(analyses, found, strict=True)]
 
 
 def _estimate(cell: Cell, reference: Reference, analyses: Sequence[Analysis], sample: Sample) -> list[Columns]:
@@ -88,9 +96,20 @@ def failed_columns(cell: Cell, reference: Reference, analysis: Analysis, replica
     return _with_truth(cell, reference, analysis, columns, replicates)
 
 
-def _with_truth(cell: Cell, reference: Reference, analysis: Analysis, columns: Columns, replicates: range) -> Columns:
+def _with_truth(
+    cell: Cell,
+    reference: Reference,
+    analysis: Analysis,
+    columns: Columns,
+    replicates: range,
+    drawn: Drawn | None = None,
+) -> Columns:
     truth = reference[analysis.estimand]
-    value, error = truth.value, truth.error
+    value: Any = truth.value
+    error: Any = truth.error
+    if truth.varies and drawn:
+        value, error = truths_by_replicate(cell.process, analysis.estimand, drawn)
+        columns = _failed_where(np.isnan(value), columns, "this replicate's truth is not a finite number")
     if analysis.estimand.is_ratio:
         value, error = np.exp(value), np.exp(value) * error
     sd = np.sqrt(max(truth.bound.variance, 0.0) / cell.n) if np.isfinite(truth.bound.variance) else np.nan
@@ -98,6 +117,18 @@ def _with_truth(cell: Cell, reference: Reference, analysis: Analysis, columns: C
     constants = {"truth": value, "truth_error": error, "efficient_sd": sd, "efficient_sd_error": sd_error}
     known = {name: np.full(len(replicates), constant) for name, constant in constants.items()}
     return {"replicate": np.array(replicates)} | columns | known
+
+
+def _failed_where(fails: Array, columns: Columns, message: str) -> Columns:
+    fails = fails & (columns["status"] != "failed")
+    if not fails.any():
+        return columns
+    blanked = {
+        name: np.where(fails, np.nan, values) if values.dtype == float else values for name, values in columns.items()
+    }
+    return blanked | {
+        name: np.where(fails, text, columns[name]) for name, text in (("status", "failed"), ("message", message))
+    }
 
 
 def concatenate(parts: Sequence[Columns]) -> Columns:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 import numpy as np
 from joblib import cpu_count
@@ -19,7 +20,8 @@ from simstudy_tmle.model.nuisance import Need
 from simstudy_tmle.model.study import Cell, Study
 from simstudy_tmle.process.oracle import Underivable
 from simstudy_tmle.process.rows import Rows
-from simstudy_tmle.process.sampling import draw
+from simstudy_tmle.process.sampling import example_rows
+from simstudy_tmle.reading.world.words import in_words
 from simstudy_tmle.runner.costs import expected_seconds
 from simstudy_tmle.runner.plan import refits
 from simstudy_tmle.runner.progress import duration
@@ -31,13 +33,22 @@ MOST_PROCESSES, MOST_VARIABLES, MOST_TIMES = 6, 40, 4
 def preview(study: Study) -> Iterator[str]:
     references = references_of(study.cells)
     yield f"{study.name} is valid." + (f" {study.title}" if study.title else "")
+    if sentences := in_words(study.data, asdict(study.data_file) if study.data_file else None):
+        yield from ("", *sentences)
     distinct: dict[object, tuple[Cell, Reference]] = {}
     for cell, reference in zip(study.cells, references, strict=True):
         distinct.setdefault((cell.process, cell.estimands), (cell, reference))
     shown = list(distinct.values())
     for cell, reference in shown[:MOST_PROCESSES]:
-        rows = draw(cell.process, cell.seed, PREVIEW_ROWS, [0])
+        rows = example_rows(cell.process, PREVIEW_ROWS, cell.seed)
         yield from ("", f"== {cell.label}")
+        if cell.solved:
+            yield from ("", "Solved: " + ", ".join(f"{name} = {value:.8g}" for name, value in cell.solved.items()))
+        if cell.process.scheme and cell.process.scheme.keeps:
+            yield from (
+                "",
+                f"About {100 * cell.process.scheme.kept_share:.3g}% of the rows meet the condition of keep.",
+            )
         with np.errstate(all="ignore"):
             for section in (
                 _truths(cell, reference),
@@ -76,6 +87,8 @@ def _truths(cell: Cell, reference: Reference) -> Iterator[str]:
         rows.append(
             [estimand.label, float(value), f"{truth.error:.1g}" if truth.error else "exact", variance, sd + scale]
         )
+        if truth.varies:
+            rows[-1][1:3] = "varies by replicate", "-"
         if truth.obstacle:
             notes[f"  No error terms and no bound: {truth.obstacle}."] = None
         if bound.note:
@@ -112,8 +125,12 @@ def _variables(rows: Rows) -> Iterator[str]:
     for name in rows.layout.columns[:MOST_VARIABLES]:
         values = rows[name][~np.isnan(rows[name])]
         summary = [values.mean(), values.std(), values.min(), values.max()] if values.size else [math.nan] * 4
-        label = name + " (derived)" * (name in rows.layout.recipes)
-        table.append([label, *map(_rounded, summary), f"{1 - values.size / PREVIEW_ROWS:.1%}"])
+        if name in rows.layout.levels:
+            summary = [math.nan] * 4
+        elif rows.layout.is_private:  # an extreme is one person's value
+            summary[2:] = math.nan, math.nan
+        label = name + " (derived)" * (name in rows.layout.recipes) + " (text)" * (name in rows.layout.levels)
+        table.append([label, *map(_rounded, summary), f"{1 - values.size / rows.shape[2]:.1%}"])
     yield from _table("Variables", ["name", "mean", "sd", "min", "max", "missing"], table)
     if (more := len(rows.layout.columns) - MOST_VARIABLES) > 0:
         yield f"  ... and {more} more"

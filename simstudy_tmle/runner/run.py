@@ -7,8 +7,9 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -199,6 +200,7 @@ class _Run:
                 }
                 for cell, each in pairs
             ],
+            **_of_process(study),
             versions=versions(),
             timings={
                 name: round(value, 3)
@@ -207,3 +209,18 @@ class _Run:
             notices=self.notices,
             plugins=sorted({plugin.name for cell, each in pairs for plugin in (*each.plugins, *cell.process.plugins)}),
         )
+
+
+def _of_process(study: Study) -> Manifest:
+    """The data file and the solved parameters, if there are any. n is left out of a cell where it changes nothing."""
+    entries: Manifest = {"data": asdict(study.data_file)} if study.data_file else {}
+    for ignored in ("n", ""):
+        solved: dict[tuple[Any, ...], set[tuple[Any, ...]]] = {}
+        for cell in (cell for cell in study.cells if cell.solved):
+            keys = tuple((key, value) for key, value in cell.keys.items() if key != ignored)
+            solved.setdefault(keys, set()).add(tuple(cell.solved.items()))
+        if all(len(found) == 1 for found in solved.values()):
+            break
+    if solved:
+        entries["solved"] = [{"cell": dict(keys), "parameters": dict(found.pop())} for keys, found in solved.items()]
+    return entries

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from helpers import ROLES, SURVIVAL, SURVIVAL_ROLES, estimate, study
 
 import simstudy_tmle as st
@@ -20,13 +21,12 @@ def frame():
         (lambda f: f.assign(x2=f.x2.where(f.index > 0, np.inf)), "'x2' has 1 missing or infinite"),
         (lambda f: f.assign(y=f.y.where(f.index > 0)), "'y' has 1 missing.*censoring"),
         (lambda f: f.assign(a=f.a.where(f.index > 0)), "'a' has 1 missing"),
-        (lambda f: f.assign(x1=np.where(f.x1, "m", "f")), "'x1' holds string"),
-        (lambda f: f.assign(x1=f.x1.astype("category")), "'x1' holds categorical"),
-        (lambda f: f.assign(a=np.where(f.a, "yes", "no")), "'a' holds string"),
+        (lambda f: f.assign(x1=pd.Timestamp(0)), "'x1' holds datetime"),
+        (lambda f: f.assign(x2=f.x2.astype(str)), "'x2' holds numbers as text"),
+        (lambda f: f.assign(x1=[f"person {i}" for i in f.index]), "'x1' holds text with 300 levels"),
+        (lambda f: f.assign(a=np.where(f.a, "yes", "no")), "'a' holds text"),
         (lambda f: f.assign(a=f.a + 1), "'a' must be binary.*1, 2"),
         (lambda f: f.assign(a=2 * f.a - 1), "'a' must be binary.*-1, 1"),
-        (lambda f: f[["y", "a", "x1", "x2"]], "'a' comes after the outcome"),
-        (lambda f: f[["x1", "a", "y", "x2"]], "x2 come.* after 'a'"),
         (lambda f: f.rename(columns={"a": "A"}), "unknown variable 'a'; did you mean 'A'"),
         (lambda f: f.rename(columns={"x1": "x2"}), "'x2' occurs twice"),
         (lambda f: f[:0], "at least two rows"),
@@ -43,6 +43,10 @@ def test_refusals(frame, change, message):
     [
         lambda f: f.assign(a=f.a == 1, x1=f.x1.astype("Int64")),
         lambda f: f.convert_dtypes(),
+        lambda f: f.assign(x1=np.where(f.x1, "m", "f")),
+        lambda f: f[["y", "a", "x1", "x2"]],
+        lambda f: f[["a", "x2", "x1", "y"]],
+        lambda f: f[["x1", "a", "y", "x2"]].assign(fold=1),
         lambda f: f.astype(object),
         lambda f: f.set_axis(np.zeros(len(f))),
         lambda f: f.rename(columns={"x1": "n", "x2": "body mass"}),
@@ -88,3 +92,33 @@ def test_oracle_needs_a_process(frame):
 def test_a_pooled_model_without_the_treatment_is_announced(frame):
     with pytest.warns(UserWarning, match="leaves out the treatment"):
         st.estimate(frame, roles=ROLES, analysis={"outcome": "x1"})
+
+
+def test_text_and_categorical_columns_are_factors(frame):
+    codes = np.arange(len(frame)) % 3
+    regions = np.array(["west", "north", "east"])[codes]
+    keys = {"estimators": "gcomp", "estimands": ["ate", 'mean(treated, among=region == "north")']}
+    fit = smf.ols("y ~ a + x1 + x2 + region", texts := frame.assign(region=regions)).fit()
+    expected = [fit.params["a"], fit.predict(texts.assign(a=1))[codes == 1].mean()]
+    assert list(estimate(texts, **keys).estimate) == pytest.approx(expected)
+    assert list(estimate(texts, analysis={"outcome": "a + x1 + x2 + region"}, **keys).estimate) == pytest.approx(
+        expected
+    )
+    numbered = frame.assign(region=pd.Categorical(codes))
+    assert estimate(numbered, estimators="gcomp").estimate[0] == pytest.approx(expected[0])
+
+
+def test_covariates_to_the_right_of_the_treatment_are_announced(frame):
+    with pytest.warns(UserWarning, match="adjust for x2, to the right"):
+        st.estimate(frame[["x1", "a", "x2", "y"]], roles=ROLES)
+
+
+def test_censoring_in_any_order_and_coded_the_wrong_way(frame):
+    lost = np.arange(len(frame)) % 5 == 0
+    ordered = frame.drop(columns="y").assign(c=lost, y=frame.y.mask(lost))
+    keys = {"roles": ROLES | {"censoring": "c"}}
+    expected = estimate(ordered, **keys).estimate[0]
+    for columns in (["c", "y", "x1", "a", "x2"], ["x1", "a", "x2", "c", "y"]):
+        assert estimate(ordered[columns], **keys).estimate[0] == pytest.approx(expected)
+    with pytest.raises(st.InputError, match="coded 1 for observed"):
+        estimate(ordered.assign(c=~lost), **keys)

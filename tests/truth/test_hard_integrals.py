@@ -155,6 +155,11 @@ def test_the_stated_error_holds_the_true_value_at_length(generate):
         ("uniform(20, 80)", "5 * max(0, 1 - abs(x - 45) / 4)", 1 / 3),
         ("normal(0, 1)", "1000 * (x > 4.5) * x", 1000 * stats.norm.pdf(4.5)),
         ("exponential(1)", "poisson(exp(0.8 * x))", 5),
+        (
+            "normal(0, 1)",
+            "exp(-(x + 1.46)^2 / 3.2e-4)",
+            stats.norm.pdf(1.46, 0, 1.00016**0.5) * (3.2e-4 * math.pi) ** 0.5,
+        ),
         ("uniform(0, 1)", "x * (x > 0.50001)", (1 - 0.50001**2) / 2),
         ("uniform(0, 1)", "floor(x + 0.49999)", 0.49999),
         ("normal(0, 1)", "exp(3 * x)", math.exp(4.5)),

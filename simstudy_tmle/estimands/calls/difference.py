@@ -13,8 +13,8 @@ ARMS = {"att": 1.0, "atc": 0.0}
 
 def read(node: Call, question: Question) -> Reading:
     (first, second), regimes, options = question.contrasted(node)
-    kind = "expression" if options.keys() - {"time"} else "ate"
-    if options.keys() == {"among"} and [regime.name for regime in regimes] == list(PREDEFINED):
+    kind = "expression" if options.keys() - {"time", "over"} else "ate"
+    if options.keys() - {"over"} == {"among"} and [regime.name for regime in regimes] == list(PREDEFINED):
         among = question.observed(options["among"])
         kind = next((name for name in ARMS if among == _in_arm(name, question.layout)), kind)
     return Reading(call("+", first, call("neg", second)), kind=kind)
@@ -23,7 +23,7 @@ def read(node: Call, question: Question) -> Reading:
 def read_in_arm(node: Call, question: Question) -> Reading:
     name, layout = node.function, question.layout
     question.needs_treatment(name)
-    rest, _ = question.options(node, ("time", "of"))
+    rest, _ = question.options(node, ("time", "of", "over"))
     if rest.args or len(layout.treatments) > 1 or not any(step.treatment and step.levels == 2 for step in layout.steps):
         raise InputError(f"{name} takes no regimes, and needs one binary treatment and one time")
     return read(Call(name, (*node.args, _in_arm(name, layout)), (*node.keywords, "among")), question)

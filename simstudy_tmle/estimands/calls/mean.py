@@ -17,7 +17,7 @@ def read(node: Call, question: Question) -> Reading:
     [argument] = bind(node, ("regime",))
     if is_range(argument):
         raise InputError("mean() takes one regime or one variable, not a range")
-    kind = "expression" if options.keys() - {"time"} else ""
+    kind = "expression" if options.keys() - {"time", "over"} else ""
     if question.is_regime(argument):
         return Reading(question.mean(question.regime(argument), options), kind=kind)
 
@@ -30,12 +30,12 @@ def read(node: Call, question: Question) -> Reading:
     if name.lower() in BUILT_IN_REGIMES and name not in layout.columns:
         raise InputError(f"the regime '{name}' sets the treatment, but roles names no treatment")
 
-    if refused := sorted(options.keys() - {"among"}):
+    if refused := sorted(options.keys() - {"among", "over"}):
         raise InputError(f"{refused[0]}= goes with a regime, and '{name}' is a variable")
     variable, among = question.variable(argument), None
     if "among" in options:
         question.check_complete(among := question.condition(options["among"]))
-    return Reading(question.plain_mean(variable, among), kind=kind)
+    return Reading(question.with_over(options).plain_mean(variable, among), kind=kind)
 
 
 ESTIMANDS.register("mean", EstimandCall(read, "a mean", needs_arguments=True, takes_variable=True))

@@ -14,7 +14,7 @@ def _read(link: str, must_be: str, node: Call, question: Question) -> Reading:
     for mean, regime in zip(means, regimes, strict=True):
         question.require(mean, must_be, node.function, f"mean under '{regime.name}'")
     logarithm = call("+", call(link, means[0]), call("neg", call(link, means[1])))
-    return Reading(call("exp", logarithm), logarithm, "expression" if options.keys() - {"time"} else "")
+    return Reading(call("exp", logarithm), logarithm, "expression" if options.keys() - {"time", "over"} else "")
 
 
 ESTIMANDS.register("rr", EstimandCall(partial(_read, "log", "positive"), "the ratio of means"))

@@ -32,11 +32,16 @@ class Groups:
         return np.cumsum(self.sizes) - self.sizes
 
     @cached_property
-    def leader(self) -> Array:
-        """For each row, the first row of its group."""
+    def firsts(self) -> Array:
+        """The first row of each group."""
         first = np.full(self.count, len(self.ids))
         np.minimum.at(first, self.ids, np.arange(len(self.ids)))
-        return first[self.ids]
+        return first
+
+    @cached_property
+    def leader(self) -> Array:
+        """For each row, the first row of its group."""
+        return self.firsts[self.ids]
 
     def sums(self, values: Array) -> Array:
         if self.is_whole:

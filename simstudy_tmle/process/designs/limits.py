@@ -78,6 +78,19 @@ def _kept_share(variables: Sequence[Variable]) -> float:
     return share
 
 
+def of_one_row(node: Node) -> Node:
+    """A shared draw, a cluster number or an allocation, as it is for one row taken alone."""
+    if not isinstance(node, Draw):
+        return node
+    if node.distribution == forms.SHARED:
+        return node.args[0]
+    if node.distribution == forms.ALLOCATE:
+        return Draw(DISTRIBUTIONS["bernoulli"], node.args[:1], node.key)
+    if node.distribution == forms.CLUSTERS:
+        return call("+", Draw(forms.POSITION, node.args[:1], node.key), Number(1.0))
+    return node
+
+
 class _Limit:
     """A statistic that has no limit of a row's own stays in its tree."""
 
@@ -98,14 +111,8 @@ class _Limit:
         self.variables.append(replace(variable, tree=tree))
 
     def _node(self, node: Node, owner: str) -> Node:
-        if not isinstance(node, Draw) or not isinstance(node.distribution, forms.Form):
-            return node
-        if node.distribution == forms.SHARED:
-            return node.args[0]
-        if node.distribution == forms.ALLOCATE:
-            return Draw(DISTRIBUTIONS["bernoulli"], node.args[:1], node.key)
-        if node.distribution == forms.CLUSTERS:
-            return call("+", Draw(forms.POSITION, node.args[:1], node.key), Number(1.0))
+        if not isinstance(node, Draw) or not forms.is_statistic(node):
+            return of_one_row(node)
         where = f"{node.distribution.name}() in '{owner}'"
         if reason := self._obstacle(node):
             self.no_limit = self.no_limit or f"{where} {reason}"

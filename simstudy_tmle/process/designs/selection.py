@@ -12,10 +12,11 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.language.evaluate import Source, Variable, from_uniforms, simulate
 from simstudy_tmle.language.nodes import Name, Node, call, substitute
+from simstudy_tmle.model.layout import Process
 from simstudy_tmle.model.scheme import KEPT
 from simstudy_tmle.process.integration.algebra import needed
 from simstudy_tmle.process.integration.expectation import Expectation
-from simstudy_tmle.process.integration.points import dimensions
+from simstudy_tmle.process.integration.points import Evaluation, Points, dimensions
 from simstudy_tmle.process.streams import Streams, uniforms_of
 
 ROWS_AT_ONCE = 2**17
@@ -26,6 +27,52 @@ def behind_keep(variables: Sequence[Variable]) -> list[Variable]:
     """The condition, last, and its ancestors. Empty if there is none."""
     index = next((index for index, variable in enumerate(variables) if variable.name == KEPT), None)
     return [] if index is None else needed(list(variables[: index + 1]))
+
+
+def without_keep(variables: Sequence[Variable]) -> tuple[Variable, ...]:
+    return tuple(variable for variable in variables if variable.name != KEPT)
+
+
+def obstacle(process: Process) -> str | None:
+    """Why the kept rows' treatments and outcomes, given their covariates, do not follow the process's own laws."""
+    if not (process.scheme and process.scheme.keeps):
+        return None
+    layout = process.layout
+    baseline = set(layout.steps[0].history if layout.steps else layout.columns)
+    for name in sorted(process.scheme.by_name[KEPT].parents):
+        if name not in layout.columns:
+            return f"keep depends on the hidden variable '{name}'"
+        if not layout.inputs[name] <= baseline:
+            return f"keep depends on '{name}', which is no baseline covariate"
+    return None
+
+
+def kept_points(process: Process, points: Points) -> Points:
+    """Of every point of a discrete law, those that meet the condition, with weights that are conditional on it."""
+    if not (process.scheme and process.scheme.keeps):
+        return points
+    source = Evaluation(points)
+    kept = is_kept(process.variables, source, points.weights.shape)
+    share = source.weights()[kept].sum()
+    return Points(
+        {key: values[kept] for key, values in points.values.items()}, points.levels, points.weights[kept] / share
+    )
+
+
+def first_kept(process: Process, more: Callable[[int], dict[str, Array]], count: int) -> dict[str, Array]:
+    """The first `count` points of each set that meet the condition. `more` gives further ones, as (set, point)."""
+    if not (process.scheme and process.scheme.keeps):
+        return more(count)
+    parts: list[list[Array]] = []
+    found: Array | int = 0
+    while np.min(found) < count:
+        uniforms = more(max(count, 2**12))
+        table = np.stack(list(uniforms.values()), axis=1)
+        kept = is_kept(process.variables, from_uniforms(uniforms.__getitem__), table[:, 0].shape)
+        parts.append([points[:, chosen] for points, chosen in zip(table, kept, strict=True)])
+        found = found + kept.sum(axis=-1)
+    table = np.stack([np.hstack(of_set)[:, :count] for of_set in zip(*parts, strict=True)], axis=1)
+    return dict(zip(uniforms, table, strict=True))
 
 
 def is_kept(variables: Sequence[Variable], source: Source, shape: tuple[int, ...]) -> Array:

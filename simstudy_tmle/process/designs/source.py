@@ -2,19 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language import forms
-from simstudy_tmle.language.nodes import Draw, show
+from simstudy_tmle.language.distributions import DISTRIBUTIONS
+from simstudy_tmle.language.evaluate import Variable
+from simstudy_tmle.language.nodes import Draw, Law, show
 from simstudy_tmle.model.scheme import Scheme
 from simstudy_tmle.process.designs import selection, statistics, trials
 from simstudy_tmle.process.designs.groups import Groups
 from simstudy_tmle.process.streams import Streams, uniforms_of
+
+
+@dataclass(frozen=True)
+class _Pending:
+    """A draw of which a form needs few values. Some quantile functions are slow, so it makes no others."""
+
+    law: Law
+    uniforms: Array
+    args: list[Any]
+
+    def at(self, rows: Array) -> Array:
+        uniforms, *args = (
+            np.broadcast_to(each, self.uniforms.shape).flat[rows] for each in (self.uniforms, *self.args)
+        )
+        return self.law.draw(uniforms, args)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return self.law.draw(self.uniforms, self.args)
 
 
 class SampleSource:
@@ -25,6 +47,8 @@ class SampleSource:
         self.kept: dict[str, Array] = {}
         if scheme and scheme.keeps:
             self.kept = selection.kept_uniforms(scheme.variables, scheme.kept_share, streams, n)
+        few = (form for form in (scheme.forms if scheme else ()) if form.distribution in (forms.SHARED, forms.CLUSTERS))
+        self._pending = {arg.key for form in few for arg in form.args if isinstance(arg, Draw)}
         self.statistics: dict[str, Array] = {}
         self._ranked: dict[str, tuple[Array, Groups]] = {}
         self._last_groups: tuple[list[Any], Groups] | None = None
@@ -34,12 +58,17 @@ class SampleSource:
 
     def __call__(self, draw: Draw, args: list[Any]) -> Any:
         form = draw.distribution
+        if draw.key in self._pending:
+            return _Pending(form, self.uniform(draw.key), args)
         if not isinstance(form, forms.Form):
             return form.draw(self.uniform(draw.key), args)
         if form.is_statistic:
             values = self._statistic(draw, form, args)
         elif form == forms.SHARED:
-            values = self._flat(args[0])[self.groups(form.by(args)).leader]
+            groups = self.groups(form.by(args))
+            values = np.empty(groups.count)
+            values[groups.sizes > 0] = self._at(args[0], groups.firsts[groups.sizes > 0])
+            values = values[groups.ids]
         elif form == forms.CLUSTERS:
             values = self._clusters(int(args[0]), args[1])
         else:
@@ -48,6 +77,9 @@ class SampleSource:
 
     def _flat(self, values: Any) -> Array:
         return np.broadcast_to(values, self.shape).reshape(-1)
+
+    def _at(self, values: Any, rows: Array) -> Array:
+        return values.at(rows) if isinstance(values, _Pending) else self._flat(values)[rows]
 
     def groups(self, keys: Sequence[Any]) -> Groups:
         """One call after another mostly asks for the same ones."""
@@ -74,24 +106,35 @@ class SampleSource:
 
     def _clusters(self, count: int, weights: Any) -> Array:
         replicates, _, n = self.shape
-        drawn = weights[:, 0, :count] if np.ndim(weights) and count <= n else weights.flat[0]
-        return trials.clusters(np.broadcast_to(drawn, (replicates, count)), n)
+        if count > n:
+            raise InputError(f"{count:,} clusters need at least as many rows, but n is {n:,}")
+        return trials.clusters(self._at(weights, n * np.arange(replicates)[:, None] + np.arange(count)), n)
 
     def _allocate(self, draw: Draw, share: Any, block: Any, unit: Any, *by: Any) -> Array:
-        """Of whole clusters, the first rows are allocated in a stratum apart from the others, which follow them."""
-        shares, units = self._flat(share), self.groups([unit]) if draw.args[2] != forms.ABSENT else None
-        if units:
-            for tree, values in zip(forms.by_of(draw), by, strict=True):
-                if not units.is_constant(self._flat(values)):
-                    raise InputError(f"allocate() treats whole clusters, but {show(tree)} differs within one")
-            by = (*by, (units.leader == np.arange(len(shares))).reshape(self.shape))
-        strata = self.groups(by)
+        """Whole clusters are allocated as their first rows."""
+        shares, strata = self._flat(share), self.groups(by)
         if np.ndim(share) and not strata.is_constant(shares):
             raise InputError("the share of allocate() must be the same within each stratum; name its variables in by=")
         uniforms, rounding = self._flat(self.uniform(draw.key)), self._flat(self.uniform(f"{draw.key} rounding"))
-        if block > 0:
-            treated = trials.in_blocks(shares, int(block), strata, uniforms, rounding)
+        if draw.args[2] == forms.ABSENT:
+            treated = trials.allocated(shares, int(block), strata, uniforms, rounding)
         else:
-            treated = trials.in_fixed_numbers(shares, strata, uniforms, rounding)
-        is_share = (shares >= -trials.ROUNDING) & (shares <= 1 + trials.ROUNDING)
-        return np.where(is_share, treated[units.leader] if units else treated, np.nan)
+            units = self.groups([unit])
+            for tree, values in zip(forms.by_of(draw), by, strict=True):
+                if not units.is_constant(self._flat(values)):
+                    raise InputError(f"allocate() treats whole clusters, but {show(tree)} differs within one")
+            rows, treated = np.sort(units.firsts[units.sizes > 0]), np.empty(len(shares))
+            of_units = Groups([strata.ids[rows]], 1, len(rows))
+            treated[rows] = trials.allocated(shares[rows], int(block), of_units, uniforms[rows], rounding[rows])
+            treated = treated[units.leader]
+        return np.where(DISTRIBUTIONS["bernoulli"].valid(share), treated.reshape(self.shape), np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """A block with all that is behind it: hidden variables, and the noise that its potential outcomes share."""
+
+    source: SampleSource
+    columns: Mapping[str, Array]
+    never_blank: Mapping[str, Variable]
+    memo: Memo = field(default_factory=Memo)

@@ -14,8 +14,6 @@ ROUNDING = 1e-9  # a count this near to a whole number is that number
 def clusters(weights: Array, n: int) -> Array:
     """Numbers from 1, for n rows in each replicate. `weights` has the axes (replicate, cluster)."""
     replicates, count = weights.shape
-    if count > n:
-        raise InputError(f"{count:,} clusters need at least as many rows, but n is {n:,}")
     if not ((weights >= 0).all() and np.isfinite(weights).all() and weights.any(axis=-1).all()):
         raise InputError("the weights of clusters() must be finite, and cannot be negative or all 0")
     ends = np.cumsum(weights, axis=-1)
@@ -28,12 +26,15 @@ def _rounded(count: Array, uniform: Array) -> Array:
     return np.floor(count + np.clip(uniform, ROUNDING, 1 - ROUNDING))
 
 
-def in_fixed_numbers(share: Array, strata: Groups, uniforms: Array, rounding: Array) -> Array:
+def allocated(share: Array, block: int, strata: Groups, uniforms: Array, rounding: Array) -> Array:
+    """0 or 1 for each row, in permuted blocks if `block` is positive. Each row brings two uniforms."""
+    if block > 0:
+        return _in_blocks(share, block, strata, uniforms, rounding)
     count = _rounded(share * strata.sizes[strata.ids], rounding[strata.leader])
     return 1.0 * (strata.places(strata.order(uniforms)) < count)
 
 
-def in_blocks(share: Array, size: int, strata: Groups, uniforms: Array, rounding: Array) -> Array:
+def _in_blocks(share: Array, size: int, strata: Groups, uniforms: Array, rounding: Array) -> Array:
     """Rows arrive in order, and each takes at random one of the places that its block has left.
 
     So a stratum's last block, if it is not full, holds the start of a permuted one.

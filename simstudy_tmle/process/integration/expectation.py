@@ -99,14 +99,23 @@ class Conditional:
     MOST_EXACT = 1024
 
     def __init__(
-        self, expectation: Expectation, step: int, pilot: Rows | None, sobol_points: int | None = None
+        self,
+        expectation: Expectation,
+        step: int,
+        pilot: Rows | None,
+        sobol_points: int | None = None,
+        must_state_error: bool = False,
     ) -> None:
-        """By default a long future gets fewer points, since their cost grows with it and their gain falls."""
+        """By default a long future gets fewer points, since their cost grows with it and their gain falls.
+
+        With `must_state_error` there are no Gauss nodes, whose error nothing measures, and exact sums may be longer.
+        """
         self.expectation, self.step = expectation, step
         self.sobol_points = sobol_points or (64, 32, 16, 8)[min(len(expectation.dimensions) // 6, 3)]
         self.points: Points | None = None
         self.is_wide = False
-        if is_enumerable(expectation.dimensions, self.MOST_EXACT):
+        self.must_state_error = must_state_error
+        if is_enumerable(expectation.dimensions, max(self.MOST_EXACT, 16 * self.sobol_points * must_state_error)):
             self.points = product_points(expectation.dimensions)
         elif pilot is not None:
             with np.errstate(all="ignore"):
@@ -125,7 +134,9 @@ class Conditional:
         sizes = np.nan_to_num(at.weights * np.abs(values - sets.mean(axis=-1)[:, None, None]), posinf=0.0)
         far = sizes.sum(where=at.depth > 7 + np.log(len(expectation.dimensions)))  # one plain point in a thousand
         self.is_wide = bool(far > 0.05 * sizes.sum())
-        gauss = None if self.is_wide else expectation.gauss_points(self.MOST_EXACT // 2, given, 1e-4)
+        if self.is_wide or self.must_state_error:
+            return
+        gauss = expectation.gauss_points(self.MOST_EXACT // 2, given, 1e-4)
         if gauss:
             gaps = np.abs(expectation.at(gauss, few).sum(axis=-1) - sets.mean(axis=-1))
             if np.all(gaps <= 6 * error_of_sets(sets) + 2e-4 * sizes.mean() + 1e-12 * np.abs(sets).max()):

@@ -23,9 +23,10 @@ from simstudy_tmle.process.integration.tally import FAR, FARTHER, FARTHEST, Tall
 from simstudy_tmle.process.integration.wide import Weighted, WideSets, shifted_grid
 from simstudy_tmle.process.streams import Streams
 
-__all__ = ["SETS", "error_of_sets", "integrate", "roughly"]
+__all__ = ["SETS", "error_of_sets", "integrate", "is_rough", "roughly"]
 
 SETS = 16
+MOST_ROUGHLY_SUMMED = 2**16
 MOST_SUMMED = 32  # combinations of discrete draws that are summed at every point
 MOST_INVALID = 1e-5  # the probability of invalid values that is put down to tails which no data set reaches
 GRID_NODES = {1: (1024,), 2: (48, 96), 3: (24, 32)}
@@ -49,17 +50,22 @@ def roughly() -> Iterator[None]:
         _IS_ROUGH.reset(token)
 
 
+def is_rough() -> bool:
+    return _IS_ROUGH.get()
+
+
 def integrate(expectations: Sequence[Expectation], seed: int) -> list[Array]:
     """Each expectation on each of `SETS` independent sets. They share the points, so that contrasts are more precise.
 
     The sets are equal only for a closed form or a finite sum. They are NaN where the integral does not converge.
     """
     with np.errstate(all="ignore"):
-        inexact = [each for each in expectations if not exact_size(each.dimensions)]
+        most = MOST_ROUGHLY_SUMMED if is_rough() else np.inf
+        inexact = [each for each in expectations if not 0 < (exact_size(each.dimensions) or 0) <= most]
         found = dict(zip(inexact, _Integration(inexact, seed).sets(), strict=True)) if inexact else {}
         results = []
         for each in expectations:
-            if not _IS_ROUGH.get() and _hides_divergence(each, seed):
+            if not is_rough() and _hides_divergence(each, seed):
                 results.append(np.full(SETS, np.nan))
             elif each in found:
                 results.append(found[each])
@@ -102,9 +108,9 @@ class _Integration:
 
     def sets(self) -> list[Array]:
         self.double()
-        tallies = None if _IS_ROUGH.get() else self._on_grid()
+        tallies = None if is_rough() else self._on_grid()
         if tallies is None:
-            while not _IS_ROUGH.get() and not self._is_enough():
+            while not is_rough() and not self._is_enough():
                 self.double()
             tallies = self.tallies
         return [self._result(tally, index) for index, tally in enumerate(tallies)]

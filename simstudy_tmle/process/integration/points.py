@@ -14,7 +14,7 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.functions import special
 from simstudy_tmle.language.nodes import Draw, draws
-from simstudy_tmle.model.scheme import FILE_ROW
+from simstudy_tmle.language.tables import FILE_ROW
 from simstudy_tmle.process.integration import sobol
 
 MOST_EXACT = 2**18

@@ -66,8 +66,11 @@ class Tally:
 
     @property
     def spread(self) -> float:
-        """The mean absolute deviation, against which the error is judged."""
-        return self._sizes[0.0] / self.count
+        """The mean absolute deviation, against which the error is judged.
+
+        The far skirt of a bump that no point has hit is so small that its square underflows, and counts as none.
+        """
+        return self._sizes[0.0] / self.count if self._sizes[0.0] > 1e-100 else 0.0
 
     @property
     def one_point(self) -> float:
@@ -86,8 +89,12 @@ class Tally:
     def has_pole(self) -> bool:
         """Whether the largest terms matter, and fall off with their rank k about as slowly as 1 / k.
 
-        That is how a ratio with a denominator near 0 looks. A step or a narrow bump has largest terms of one size.
+        That is how a ratio with a denominator near 0 looks. A step has largest terms of one size, and those of a narrow
+        bump fall off ever faster.
         """
         first, second, third = self._largest[[7, 63, 511]]
         matters = self._largest.sum() > 1e-3 * self._sizes[0.0]
-        return bool(matters and first > second * 8**0.45 and second > third * 8**0.75 and third > 0)
+        if not (matters and third > 0):
+            return False
+        early, late = np.log([first / second, second / third]) / np.log(8)
+        return bool(early > 0.45 and 0.75 < late < 4 * early)

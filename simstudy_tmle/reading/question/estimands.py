@@ -12,7 +12,7 @@ from simstudy_tmle.language.nodes import Name, Node, names, substitute
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.model.estimand import Estimand
-from simstudy_tmle.model.layout import OBSERVED, PREDEFINED, Layout, Regime, constant_regime
+from simstudy_tmle.model.layout import OBSERVED, PREDEFINED, Layout, Process, Regime, constant_regime
 from simstudy_tmle.reading.file import schema
 from simstudy_tmle.reading.file.document import Document
 from simstudy_tmle.reading.question.times import per_time, scope_at
@@ -36,6 +36,17 @@ def read_estimands(
                     raise InputError("the null of a ratio is a ratio, so it must be positive")
             estimands.append(replace(estimand, label=label, place=place))
     return estimands
+
+
+def read_one_estimand(
+    node: Node, spec: schema.Question, process: Process, scope: Scope, document: Document
+) -> Estimand:
+    """One that is not among the study's own, but may name its regimes."""
+    examples, problems = Examples(process), Problems()
+    regimes = _regimes(spec, examples, process.layout, scope, document, problems)
+    problems.raise_any()
+    check_names(node, regimes, scope)
+    return read_estimand(node, Question(process.layout, scope, regimes, examples))
 
 
 def written_estimands(spec: schema.Question, document: Document) -> Iterator[tuple[str, schema.EstimandSpec, Place]]:

@@ -78,7 +78,10 @@ class NeedReader:
         has_treatment = need.role in ("outcome", "censoring") and not (is_in_arm or need.before_treatment)
         columns = [*step.past, step.treatment] if step.treatment and has_treatment else step.past
         categorical = {other.treatment for other in steps if other.levels > 2}
-        default = [Factor(Name(name), "factor" if name in categorical else "value") for name in columns]
+        default = [
+            Factor(Name(name), "factor" if name in categorical or name in self.scope.levels else "value")
+            for name in columns
+        ]
         scope = scope_at(step, usable, layout, self.scope)
         if need.role == "propensity":
             is_probability = step.levels == 2 if need.is_mean else bool(step.levels) or need.is_classifier

@@ -131,6 +131,16 @@ class Roles:
             ]:
                 raise InputError(f"'{name}' is needed for every row, so it must come before '{stops[0]}'")
 
+    def with_text(self, layout: Layout, levels: Mapping[str, tuple[str, ...]], is_private: bool = False) -> Layout:
+        """The layout with the levels of its columns of text, which can only be covariates, clusters or strata."""
+        for role in (*TIMED, *BEFORE_TREATMENT):
+            for name in levels.keys() & self[role]:
+                with located(self.document.place("roles", role)):
+                    raise InputError(f"the {role} '{name}' holds text; code it as numbers, with 0 and 1 for two levels")
+        inner = layout.by_instrument and self.with_text(layout.by_instrument, levels, is_private)
+        observed = {name: levels[name] for name in layout.columns if name in levels}
+        return replace(layout, levels=observed, is_private=is_private, by_instrument=inner)
+
     def with_kinds(
         self, layout: Layout, values: Mapping[str, Array], levels: Mapping[str, int | None], problems: Problems
     ) -> Layout:
@@ -158,7 +168,7 @@ class Roles:
         for index, step in enumerate(steps):
             if treatment := step.treatment:
                 with problems.at(self.document.place("roles", "treatment")):
-                    count = _treatment_levels(treatment, values[treatment], levels)
+                    count = _treatment_levels(treatment, values[treatment], levels, layout.is_private)
                     steps[index] = replace(step, levels=count or CONTINUOUS, is_count=count is None)
                     if layout.strata and count != 2:
                         raise InputError(f"the role strata needs a binary treatment, and '{treatment}' is not")
@@ -171,7 +181,7 @@ def _seen(values: Array) -> Array:
     return np.unique(values[~np.isnan(values)])
 
 
-def _treatment_levels(name: str, values: Array, declared: Mapping[str, int | None]) -> int | None:
+def _treatment_levels(name: str, values: Array, declared: Mapping[str, int | None], is_private: bool) -> int | None:
     """The number of levels, CONTINUOUS, or None for a count with no last level."""
     seen, most = _seen(values), LIMITS["levels of a treatment"]
     if name in declared:
@@ -187,5 +197,5 @@ def _treatment_levels(name: str, values: Array, declared: Mapping[str, int | Non
     listed = ", ".join(f"{value:g}" for value in seen[:6]) + ", ..." * (len(seen) > 6)
     raise InputError(
         f"the treatment '{name}' must be binary (0 and 1), categorical (0, 1, 2, ... with a last level), a count or "
-        f"continuous, but it takes the values {listed}"
+        f"continuous, but it takes {'other values' if is_private else f'the values {listed}'}"
     )

@@ -20,11 +20,12 @@ from simstudy_tmle.language.forms import POSITION
 from simstudy_tmle.language.nodes import Call, Draw, Index, Name, Number, Tabled, walk
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.language.tables import Table
-from simstudy_tmle.model.scheme import FILE_ROW, DataFile
+from simstudy_tmle.language.tables import FILE_ROW, Table
+from simstudy_tmle.model.scheme import DataFile
+from simstudy_tmle.model.study import DataSource
 from simstudy_tmle.reading.file.schema import DataSpec, Dgp
 from simstudy_tmle.reading.world.columns import coded
-from simstudy_tmle.reading.world.data_file import IN_PYTHON, DataSource, checksum, read_table
+from simstudy_tmle.reading.world.data_file import IN_PYTHON, checksum, locate, read_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,10 +41,19 @@ class Cohort:
     file: DataFile
     fits: Memo = field(default_factory=Memo)
 
-    def variables(self, place: Place) -> list[Variable]:
-        row = Variable(FILE_ROW, Draw(POSITION, (Number(float(self.file.rows)),), FILE_ROW), place)
-        trees = {name: Tabled("table", (Name(FILE_ROW),), table=self.tables[name]) for name in self.columns}
-        return [row, *(Variable(name, tree, place) for name, tree in trees.items())]
+    @property
+    def text(self) -> dict[str, tuple[str, ...]]:
+        """The levels of the variables that hold text."""
+        return {name: self.levels[name] for name in self.columns if name in self.levels}
+
+    def row(self, place: Place) -> Variable:
+        return Variable(FILE_ROW, Draw(POSITION, (Number(float(self.file.rows)),), FILE_ROW), place)
+
+    def variables(self, place: Place) -> dict[str, Variable]:
+        return {
+            name: Variable(name, Tabled("table", (Name(FILE_ROW),), table=self.tables[name]), place)
+            for name in self.columns
+        }
 
     def __getitem__(self, name: str) -> Array:
         return self.tables[name].values.astype(float, copy=False)
@@ -129,7 +139,7 @@ def _frame(
     separator = "\t" if spec.separator.lower() in ("tab", "\\t") else spec.separator
     if len(separator) != 1 or separator in '\r\n"' or spec.decimal not in (".", ","):
         raise InputError('the separator is one character or tab, and decimal is "." or ","')
-    path = source.locate(spec.file)
+    path = locate(source, spec.file)
     frame = read_table(path, columns, is_used, separator, spec.decimal)
     if path.suffix.lower() != ".csv":
         frame.index = pd.RangeIndex(1, len(frame) + 1)

@@ -17,8 +17,11 @@ TEXTUAL = ("string", "categorical", "mixed", "mixed-integer")
 _ODD_NUMBER = r"[-+−(]?\s*[$€£]?\s*[\d.,'’\s]*\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£)]?"
 
 
-def coded(column: pd.Series) -> tuple[Array, tuple[str, ...] | None]:
-    """The values, with NaN where they are missing, and the levels if it is text or categorical."""
+def coded(column: pd.Series, are_labels: bool = False) -> tuple[Array, tuple[str, ...] | None]:
+    """The values, with NaN where they are missing, and the levels if it is text or categorical.
+
+    Text that `are_labels`, of clusters for instance, may look like numbers.
+    """
     import pandas as pd
 
     kind = pd.api.types.infer_dtype(column)
@@ -31,7 +34,7 @@ def coded(column: pd.Series) -> tuple[Array, tuple[str, ...] | None]:
     levels = tuple(text for text in (dict.fromkeys(texts) if kind == "categorical" else sorted(set(texts))) if text)
     number_of = {level: float(number) for number, level in enumerate(levels)}
     values = np.array([*(number_of.get(text, np.nan) for text in texts), np.nan])[codes]
-    if kind != "categorical":
+    if kind != "categorical" and not are_labels:
         _check_text(column, values, levels)
     return values, levels
 
@@ -48,12 +51,16 @@ def _check_text(column: pd.Series, values: Array, levels: tuple[str, ...]) -> No
         row = column.index[np.argmax(np.isin(values, np.flatnonzero(~is_number)))]
         if texts.str.fullmatch(r"[-+]?\d*,\d+").any():
             raise InputError(
-                f"the column '{name}' has numbers with commas, first in row {row}; for decimal commas add "
-                'decimal: "," to dgp.data, and remove any thousands marks'
+                f"the column '{name}' has numbers with commas, first in row {row}; remove any thousands marks, and "
+                'for decimal commas read the file with decimal: ","'
             )
         raise InputError(
             f"the column '{name}' holds numbers and also other text, first in row {row}; write plain numbers, and "
             "leave a missing cell empty or write NA"
+        )
+    if is_number.all() and levels:
+        raise InputError(
+            f"the column '{name}' holds numbers as text; make it numeric, or categorical if it is a factor"
         )
     if len({level.casefold() for level in levels}) < len(levels):
         raise InputError(f"the column '{name}' has levels that differ only in letter case; spell each in one way")

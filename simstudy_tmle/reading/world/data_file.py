@@ -6,13 +6,13 @@ import csv
 import hashlib
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simstudy_tmle.core.errors import InputError, shorten
 from simstudy_tmle.core.limits import enforce
+from simstudy_tmle.model.study import DataSource
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,29 +22,24 @@ SEPARATORS = {",": '","', ";": '";"', "\t": "tab", "|": '"|"'}
 IN_PYTHON = "a data frame"  # stands for the file in the text of a study that was given one
 
 
-@dataclass(frozen=True)
-class DataSource:
-    """`folder` is the study file's, and `given` a path or a data frame that takes the place of `dgp.data.file`."""
-
-    folder: Path | None = None
-    given: str | Path | pd.DataFrame | None = None
-
-    def locate(self, written: str) -> Path:
-        if isinstance(self.given, str | Path):
-            if not Path(self.given).is_file():
-                raise InputError(f"there is no data file '{self.given}'")
-            return Path(self.given)
-        remedy = "give it with --data FILE, or in Python with data="
-        if self.folder is None or written == IN_PYTHON:
-            raise InputError(f"the study needs its data ({shorten(written)}), which results never hold; {remedy}")
-        path = (self.folder / written).resolve()
-        if not path.is_relative_to(self.folder.resolve()):
-            raise InputError(f"a data file must lie in or under the study file's folder; move it there, or {remedy}")
-        if not path.is_file():
-            raise InputError(
-                f"there is no file '{shorten(written)}' in the study file's folder; put it there, or {remedy}"
-            )
-        return path
+def locate(source: DataSource, written: str) -> Path:
+    if isinstance(source.given, str | Path):
+        if not Path(source.given).is_file():
+            raise InputError(f"there is no data file '{source.given}'")
+        return Path(source.given)
+    remedy = "give it with --data FILE, or in Python with data="
+    if source.folder is None or written == IN_PYTHON:
+        raise InputError(
+            f"the study needs its data ({shorten(written) or 'a file'}), which results never hold; {remedy}"
+        )
+    if not written:
+        raise InputError(f"name the data file with the key 'file', or {remedy}")
+    path = (source.folder / written).resolve()
+    if not path.is_relative_to(source.folder.resolve()):
+        raise InputError(f"a data file must lie in or under the study file's folder; move it there, or {remedy}")
+    if not path.is_file():
+        raise InputError(f"there is no file '{shorten(written)}' in the study file's folder; put it there, or {remedy}")
+    return path
 
 
 def checksum(path: Path) -> str:

@@ -13,10 +13,13 @@ from simstudy_tmle.core.errors import AlreadyReported, InputError, Place, Proble
 from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language import matrices
 from simstudy_tmle.language.evaluate import Variable
-from simstudy_tmle.language.nodes import Index, Name, Node, Number, Range
+from simstudy_tmle.language.functions import COMPARISONS
+from simstudy_tmle.language.nodes import Call, Index, Name, Node, Number, Range, call
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.model.scheme import KEPT
 from simstudy_tmle.reading.file.document import Document, KeyPath
+from simstudy_tmle.reading.world.cohort import Cohort
 
 _LOOP = re.compile(r"for\s+(\w+)\s+in\s+(.+)", re.DOTALL)
 _SAMPLE_SIZE = "'n' is the sample size, which the grid sets; choose another name"
@@ -81,16 +84,25 @@ class VariableReader:
     document: Document
     scope: Scope
     problems: Problems
+    cohort: Cohort | None = None
     broken: set[str] = field(default_factory=set)
 
     def read(
-        self, variables: Any, variant: tuple[str, Any] | None, with_role: Collection[str]
+        self, variables: Any, variant: tuple[str, Any] | None, with_role: Collection[str], keep: str = ""
     ) -> tuple[list[Variable], Scope]:
         """The variables that are not constants, and the scope of all. After a problem, only the scope is of use."""
         definitions = self._definitions(variables, ("dgp", "variables"))
         if variant:
             self._replace(definitions, self._definitions(variant[1], ("dgp", "variants", variant[0])))
-        return self._resolve(definitions, with_role)
+        resolved, scope = self._resolve(definitions, with_role)
+        if self.cohort:
+            resolved.insert(0, self.cohort.row(self.document.place("dgp", "data")))
+        if keep:
+            with self.problems.at(place := self.document.place("dgp", "keep")):
+                condition = Variable(KEPT, _condition(scope.drawing(KEPT).resolve(parse(keep))), place)
+                last = max((index for index, each in enumerate(resolved) if each.name in condition.parents), default=-1)
+                resolved.insert(last + 1, condition)
+        return resolved, scope
 
     def _definitions(self, block: Any, path: KeyPath) -> dict[str, _Definition]:
         definitions: dict[str, _Definition] = {}
@@ -111,6 +123,8 @@ class VariableReader:
             raise InputError(f"'{column}' is defined twice{where}{hint}")
         if column in self.scope.constants:
             raise InputError(f"'{column}' is already a parameter")
+        if self.cohort and column in self.cohort.columns:
+            raise InputError(f"'{column}' already comes from the data file; to simulate it, leave it out of columns")
 
     def _expand(self, block: Any, path: KeyPath, scope: Scope) -> Iterator[_Definition]:
         for key, value in block.items():
@@ -160,11 +174,16 @@ class VariableReader:
     def _resolve(self, definitions: dict[str, _Definition], with_role: Collection[str]) -> tuple[list[Variable], Scope]:
         constants = dict(self.scope.constants)
         variables: dict[str, Variable] = {}
+        levels: Mapping[str, tuple[str, ...]] = {}
+        if self.cohort:
+            variables, levels = self.cohort.variables(place := self.document.place("dgp", "data")), self.cohort.text
+            for name in variables.keys() & constants.keys():
+                self.problems.add(place, f"'{name}' is both a column and a parameter; rename the parameter")
         later = dict.fromkeys(definitions, "is used before it is defined; variables go in time order")
         joint: dict[str, Node] = {}
         failed: set[Place] = set()
         broken = self.scope.broken | self.broken
-        whole = replace(self.scope, constants=constants, columns=variables, refused=later, broken=broken)
+        whole = replace(self.scope, constants=constants, columns=variables, refused=later, broken=broken, levels=levels)
         for column, definition in definitions.items():
             tree: Node = Name(column)  # after an error it stays a variable, so that its users are not blamed
             if definition.place not in failed:
@@ -179,6 +198,12 @@ class VariableReader:
                 variables[column] = Variable(column, tree, definition.place)
         starts = set(constants) - set(self.scope.constants)
         return list(variables.values()), replace(whole, refused={}, starts=starts)
+
+
+def _condition(tree: Node) -> Node:
+    """As 0 or 1."""
+    is_binary = isinstance(tree, Call) and tree.function in (*COMPARISONS, "and", "or", "not")
+    return tree if is_binary else call("!=", tree, Number(0.0))
 
 
 def _tree(column: str, definition: _Definition, scope: Scope, joint: dict[str, Node]) -> Node:

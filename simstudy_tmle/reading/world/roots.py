@@ -16,6 +16,7 @@ Sides = Callable[[Array], Array | None]
 TOLERANCE = 1e-9  # as a share of the sides
 STARTS = (0.0, 0.5, 0.05, 2.0, -0.5, 10.0, -3.0)
 MOST_STEPS = 40
+MOST_TRIALS = 60  # for each unknown, after which no further start is tried
 
 
 @dataclass
@@ -33,12 +34,14 @@ class Search:
         self.reached.append(found)
         return found
 
-    def root(self, count: int, first: Array | None = None) -> Array | None:
-        """Newton's method from `first`, and then from plain values. One unknown is also looked for far and wide."""
-        for start in [*([] if first is None else [first]), *(np.full(count, value) for value in STARTS)]:
+    def root(self, count: int) -> Array | None:
+        """Newton's method from one plain value after another. One unknown is also looked for far and wide."""
+        for start in STARTS:
             self.slopes = None
-            if (point := self.newton(start)) is not None:
+            if (point := self.newton(np.full(count, start))) is not None:
                 return point
+            if len(self.reached) > MOST_TRIALS * count:
+                break
             if count == 1 and self.reached:
                 return self._by_bracket()
         return self._by_bracket() if count == 1 else None
@@ -48,8 +51,12 @@ class Search:
         if (found := self.at(point)) is None:
             return None
         scale = np.maximum(np.abs(found[1]), 1e-3 * np.abs(found[0]) + 1e-12)
+        distances: list[float] = []
         for _ in range(MOST_STEPS):
             gap = found[0] - found[1]
+            distances.append(float(np.linalg.norm(gap / scale)))
+            if len(point) > 1 and len(distances) > 12 and distances[-1] > 0.9 * distances[-7]:  # it has stalled
+                return None
             if (np.abs(gap) <= _allowed(found) + share_of_error * found[2]).all():
                 return point
             is_fresh = self.slopes is None

@@ -6,6 +6,7 @@ import csv
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from simstudy_tmle.core import plugins
 from simstudy_tmle.core.errors import InputError
@@ -58,8 +59,11 @@ class Verification:
     __repr__ = __str__
 
 
-def verify(path: str | os.PathLike[str], jobs: int | None = None) -> Verification:
-    """Check the checksums, rerun the study in memory and compare. The archive is only read."""
+def verify(path: str | os.PathLike[str], jobs: int | None = None, *, data: Any = None) -> Verification:
+    """Check the checksums, rerun the study in memory and compare. The archive is only read.
+
+    `data` is the study's data file or data frame, if it has one.
+    """
     folder = Path(path).expanduser()
     manifest = read_manifest(folder)
     if not isinstance(recorded := manifest.get("checksums"), dict):
@@ -68,7 +72,7 @@ def verify(path: str | os.PathLike[str], jobs: int | None = None) -> Verificatio
     names = dict.fromkeys(["study.yaml", *TABLES, *recorded])
     faults = {name: fault for name in names if (fault := _fault(recorded.get(name), found.get(name)))}
     try:
-        cells = _compare(folder, manifest, _rerun(folder, manifest, jobs))
+        cells = _compare(folder, manifest, _rerun(folder, manifest, jobs, data))
     except (InputError, FileNotFoundError, UnicodeError) as error:
         if "study.yaml" not in faults:
             raise
@@ -83,14 +87,14 @@ def _fault(recorded: str | None, found: str | None) -> str | None:
     return None if found == recorded else "was changed"
 
 
-def _rerun(folder: Path, manifest: Manifest, jobs: int | None) -> Results:
+def _rerun(folder: Path, manifest: Manifest, jobs: int | None, data: Any) -> Results:
     # Imported here, since making an archive needs neither.
-    from simstudy_tmle.reading.loading import load_text
+    from simstudy_tmle.reading.loading import load_again
     from simstudy_tmle.runner.run import execute
 
     plugins.require(manifest.get("plugins", ()))
     path = folder / "study.yaml"
-    study = load_text(path.read_text(encoding="utf-8-sig"), str(manifest.get("name")), source=str(path))
+    study = load_again(path.read_text(encoding="utf-8-sig"), manifest, data, str(path))
     finished = execute(study, out=None, jobs=jobs)
     return Results(finished.manifest, finished.study_text, table=finished.table)
 

@@ -8,7 +8,7 @@ import unicodedata
 import numpy as np
 
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
-from simstudy_tmle.language.nodes import Call, Each, Index, Name, Node, Number, Range
+from simstudy_tmle.language.nodes import Call, Dot, Each, Index, Name, Node, Number, Range, Text
 from simstudy_tmle.reporting.tables.rounding import label
 
 # Browsers do not break a formula across lines, so it is cut into several formulas at these marks.
@@ -47,6 +47,10 @@ def value(node: Node, binding: int = SUM) -> str:
         return _number(node.value)
     if isinstance(node, Name):
         return name(node.name)
+    if isinstance(node, Text):
+        return f"<mtext>“{html.escape(node.text)}”</mtext>"
+    if isinstance(node, Dot):
+        return "<mo>.</mo>"
     if isinstance(node, Index):
         return _element("msub", name(node.name), listed([value(index) for index in node.args]))
     if isinstance(node, Range):
@@ -79,6 +83,10 @@ def _number(number: float) -> str:
 
 def _call(node: Call) -> str:
     function, args = node.function.lower(), node.args
+    if function == "list":
+        return fenced(listed([value(arg) for arg in args]), "[]")
+    if function == "solve" and len(args) == 1:
+        return _words("the value at which") + _condition(args[0])
     if function in CONDITIONS:
         return '<mn class="indicator">1</mn>' + fenced(_condition(node), "{}")
     if not function.isidentifier() or (function == "neg" and len(args) == 1):

@@ -12,6 +12,7 @@ import numpy as np
 
 from simstudy_tmle.core.figure_kinds import KINDS
 from simstudy_tmle.core.files import write_text
+from simstudy_tmle.reading.world.words import in_words
 from simstudy_tmle.reporting.figures.catalogue import applicable, draw
 from simstudy_tmle.reporting.report import description
 from simstudy_tmle.reporting.results import Results
@@ -68,6 +69,7 @@ def report_html(results: Results) -> str:
         data=data,
         replicates=replicate_count(results.summary()),
         describe=description,
+        scheme=in_words(data, results.manifest.get("data")),
         grid={key: results.summary()[key].unique().tolist() for key in results.grid_keys},
         truths=_truths(results),
         estimators=_estimators(results, data),

@@ -156,4 +156,9 @@ def data_frame(rows: Rows, replicate: int, columns: Sequence[str] | None = None)
     import pandas as pd
 
     values = {name: np.broadcast_to(rows[name], rows.shape)[replicate, 0] for name in columns or rows.layout.columns}
-    return pd.DataFrame(values)
+    texts = {
+        name: pd.Categorical.from_codes(np.nan_to_num(values[name], nan=-1).astype(int), pd.Index(levels))
+        for name, levels in rows.layout.levels.items()
+        if name in values
+    }
+    return pd.DataFrame(values | texts)

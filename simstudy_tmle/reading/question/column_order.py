@@ -1,0 +1,58 @@
+"""The time order of a data frame's columns. With one treatment and one outcome, the roles and the question give it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.language.nodes import Call, names, walk
+from simstudy_tmle.language.parser import parse
+from simstudy_tmle.reading.file import schema
+from simstudy_tmle.reading.file.document import mentions
+from simstudy_tmle.reading.question.roles import TIMED, Roles
+
+
+def in_time_order(columns: Sequence[str], roles: Roles, spec: schema.Question) -> list[str]:
+    """A column comes after the treatment only if it stands there and the question treats it so.
+
+    That is as the response of `of=`, or as a term of the censoring model that the propensity model is written without.
+    """
+    if len(roles["outcome"]) != 1 or any(len(roles[role]) > 1 for role in TIMED):
+        return list(columns)
+    # A column called fold, as `sample` writes it, is no covariate.
+    aside = [
+        name for name in columns if name == "fold" and not any(name in listed for listed in roles.columns.values())
+    ]
+    columns = [name for name in columns if name not in aside]
+    timed = [name for role in TIMED for name in roles[role]]
+    others = [name for name in columns if name not in timed]
+    to_the_right = [name for name in others if columns.index(name) > columns.index(timed[0])]
+    responses = set(_responses(spec)) - set(roles["covariates"])
+    censoring, propensity = _written(spec, "censoring"), _written(spec, "propensity")
+
+    def informs_censoring_alone(name: str) -> bool:
+        if not (roles["treatment"] and roles["censoring"] and columns.index(name) < columns.index(timed[1])):
+            return False
+        return bool(mentions(censoring, name)) and not mentions(propensity, name)
+
+    between = [name for name in to_the_right if informs_censoring_alone(name)]
+    later = [name for name in others if name in responses and name not in between]
+    baseline = [name for name in others if name not in (*between, *later)]
+    return [*baseline, *roles["treatment"], *between, *roles["censoring"], *later, *roles["outcome"], *aside]
+
+
+def _written(spec: schema.Question, role: str) -> list[object]:
+    layers = (spec.analysis, *spec.scenarios.values(), *spec.estimators.values())
+    return [layer.model_dump(exclude_unset=True, warnings=False).get(role) for layer in layers]
+
+
+def _responses(spec: schema.Question) -> Iterator[str]:
+    for estimand in spec.estimands.values():
+        try:
+            calls = [part for part in walk(parse(estimand.value)) if isinstance(part, Call)]
+        except InputError:  # it is reported where the estimands are read
+            continue
+        for call in calls:
+            for keyword, value in zip(reversed(call.keywords), reversed(call.args), strict=False):
+                if keyword.lower() == "of":
+                    yield from names(value)
