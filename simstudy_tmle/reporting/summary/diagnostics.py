@@ -46,7 +46,7 @@ def _sample(estimates: Estimates, name: str) -> Sample:
 
 
 def _term(name: str, term: Sample, shared_error: np.ndarray | float) -> Columns:
-    root_n = np.sqrt(_sample_sizes(term.groups))
+    root_n = np.sqrt(sample_sizes(term.groups))
     return {
         **measure(f"{name}_mean", term.mean, np.hypot(term.mean_error, shared_error)),
         **measure(f"{name}_sd", term.sd, term.sd_error),
@@ -55,7 +55,7 @@ def _term(name: str, term: Sample, shared_error: np.ndarray | float) -> Columns:
     }
 
 
-def _sample_sizes(groups: Groups) -> np.ndarray:
+def sample_sizes(groups: Groups) -> np.ndarray:
     if "n" not in groups.keys:
         return np.full(len(groups), np.nan)
     return pd.to_numeric(groups.keys["n"], errors="coerce").to_numpy(dtype=float, na_value=np.nan)

@@ -11,13 +11,15 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from simstudy_tmle.reporting.summary.diagnostics import sample_sizes
 from simstudy_tmle.reporting.summary.estimates import Estimates
 from simstudy_tmle.reporting.summary.groups import Groups, Sample
 from simstudy_tmle.reporting.summary.performance import Columns, measure
 
 FEWEST_REPLICATES = 50
 MOST_KURTOSIS = 9  # of the estimates and of the linear term
-MOST_OF_ONE_ROW = 0.25  # the largest weight over sqrt(n) ln(n), past which rare rows drive the terms
+# The typical largest weight over sqrt(n) ln(n), past which rare rows drive the terms. Squares are the more sensitive.
+MOST_WEIGHT_FOR_BIAS, MOST_WEIGHT_FOR_RMSE = 0.18, 0.13
 MOST_CONCENTRATION = 0.35  # of what is averaged: its kurtosis over the replicates, which is 1 if one has all the spread
 ROWS_AT_ONCE = 2**17
 
@@ -40,6 +42,7 @@ def sharp(estimates: Estimates, plain: Columns) -> Columns:
         bias_error = np.hypot(bias_error, truth_error)
         mse_error = np.hypot(mse_error, truth_error * (2 * abs(bias) + truth_error))
         mse[~(mse > 4 * mse_error) | np.isnan(groups.largest(groups.numbers("efficient_sd_error")))] = np.nan
+        mse[_weight_index(groups, plain) > MOST_WEIGHT_FOR_RMSE] = np.nan
     rmse = np.sqrt(mse)
     return measure("bias_sharp", bias, bias_error) | measure("rmse_sharp", rmse, mse_error / (2 * rmse))
 
@@ -49,10 +52,14 @@ def _is_trusted(estimates: Estimates, linear: Sample, plain: Columns) -> np.ndar
     groups = estimates.groups
     trusted = (linear.count == groups.sizes) & (groups.sizes >= FEWEST_REPLICATES) & ~estimates.truth_varies
     trusted &= (plain["kurtosis"] < MOST_KURTOSIS) & (linear.kurtosis < MOST_KURTOSIS)
-    if "max_weight_median" in plain and "n" in groups.keys:
-        n = pd.to_numeric(groups.keys["n"], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-        trusted &= ~(plain["max_weight_median"] > MOST_OF_ONE_ROW * np.sqrt(n) * np.log(n))
-    return trusted
+    # A run may miss the rare rows of a heavy tail, and then looks tame. The weights and the bound still show it.
+    hides_tail = plain.get("efficient_sd", np.nan) > linear.iqr / 1.349 * (1.1 + 3 / np.sqrt(groups.sizes))
+    return trusted & ~hides_tail & ~(_weight_index(groups, plain) > MOST_WEIGHT_FOR_BIAS)
+
+
+def _weight_index(groups: Groups, plain: Columns) -> np.ndarray:
+    n = sample_sizes(groups)
+    return plain.get("max_weight_median", np.nan) / (np.sqrt(n) * np.log(n))
 
 
 def _controls(estimates: Estimates, linear: np.ndarray, plain: Columns) -> tuple[list[np.ndarray], np.ndarray]:
