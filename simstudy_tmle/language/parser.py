@@ -6,6 +6,7 @@ import math
 from functools import cache, lru_cache
 from itertools import accumulate
 from typing import cast
+from unicodedata import normalize
 
 from lark import Lark, Token, Transformer, UnexpectedInput
 
@@ -84,7 +85,7 @@ BUILDERS = {
     "number": _number,
     "name": lambda token: Name(str(token)),
     "quoted": lambda token: Name(token[1:-1]),
-    "text": lambda token: Text(token[1:-1]),
+    "text": lambda token: Text(normalize("NFC", token[1:-1])),
     "sides": lambda left, right: call("~", left, right),
     "keyword_list": lambda name, *values: (str(name), call("list", *values)),
     "dot": Dot,

@@ -31,7 +31,8 @@ class Scheme:
 
     `shared` names the hidden variables that are drawn once for a data set, and `kept_share` is the probability of
     `keep`. `no_limit` says why some statistic has no limit that can be written as a function of a row, and
-    `is_unsettled` that it has none at all. Truths are then simulated, in data sets of `rows` rows.
+    `is_unsettled` that it has none at all. Truths are then simulated, in data sets of `rows` rows. Where limits are
+    integrated numerically, `other_limit` has them from other points, and so shows their error.
     """
 
     variables: tuple[Variable, ...]
@@ -41,6 +42,7 @@ class Scheme:
     is_unsettled: bool = False
     rows: int = 0
     checksum: str = ""
+    other_limit: tuple[Variable, ...] = field(default=(), repr=False)
     file: DataFile | None = field(default=None, repr=False)
 
     @cached_property

@@ -117,6 +117,7 @@ def test_names_with_dots_and_spaces_and_missing_cells(tmp_path):
         (lambda text: text + "NA,1,east,0,0,1\n", {}, "'age' has 1 missing cell.*row 302.*missing: drop"),
         (lambda text: text + "Zanzibar,1,east,0,0,1\n", {}, "numbers and also other text, first in row 302"),
         (lambda text: text + "50,1,ZANZIBAR,0,0,1\n", {}, "letter case"),
+        (lambda text: text + "18000,150,Total,150,100,900\n", {}, "holds totals"),
         (lambda text: text.replace("visits", "age"), {}, "two columns called 'age'"),
         (lambda text: text.partition("\n")[2], {}, "no column 'age'"),
         (lambda text: text.partition("\n")[0], {}, "0 complete"),
@@ -166,6 +167,7 @@ def test_results_hold_no_cell_and_are_replayed_only_with_the_same_file(cohort, p
     assert run(path, out=out).manifest["fingerprint"] != results.manifest["fingerprint"]
 
 
+@pytest.mark.slow
 def test_workers_need_not_see_the_file(path):
     distributed = pytest.importorskip("distributed")
     loaded = st.load(path)

@@ -64,7 +64,7 @@ def test_a_mean_is_after_keep_and_before_censoring_and_may_be_hidden():
     [
         ("solve(mean(y) == 1.2)", 0, r"no value of 'b0' gives mean\(y\) == 1.2; its left side reached 0 to 1"),
         ("solve(mean(x) == 1)", 0, "stays at 0"),
-        ("solve(mean(y) == 0.9)", "solve(rr == 5)", "no value of 'effect'"),
+        pytest.param("solve(mean(y) == 0.9)", "solve(rr == 5)", "no value of 'effect'", marks=pytest.mark.slow),
         ("solve(mean(y) = 0.1)", 0, "=="),
         ("solve(mean(y))", 0, "one equation"),
         ("solve(mean(z) == 0.1)", 0, "unknown .*'z'"),

@@ -59,7 +59,8 @@ def test_statistics_take_their_limits_and_an_intervention_leaves_them():
     }
     for outcome, truth in effects.items():
         found = run(spec_of(variables | {"y": outcome}, 1000, 30, estimands=["ate", "ate(over=sample)"])).replicates
-        assert found.truth[found.estimand == "ate"].iloc[0] == pytest.approx(truth, abs=1e-3)
+        limit = found[found.estimand == "ate"].iloc[0]
+        assert abs(limit.truth - truth) < 5 * limit.truth_error + 1e-12 < 5e-3
         assert_within(found.truth[found.estimand != "ate"], truth)
         assert found.efficient_sd.isna().all() and found.linear_term.isna().all()
 

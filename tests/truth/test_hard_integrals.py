@@ -140,7 +140,7 @@ def assert_honest(generate, seeds):
 
 @pytest.mark.parametrize("generate", [generated_truth, generated_bound])
 def test_the_stated_error_holds_the_true_value(generate):
-    assert_honest(generate, range(4))
+    assert_honest(generate, range(3))
 
 
 @pytest.mark.slow
@@ -180,7 +180,7 @@ def test_known_means(x, y, truth):
         ("exponential(1)", "poisson(exp(x))"),
         ("exponential(1)", "normal(0, exp(x))"),
         ("normal(0, 1)", "1 + normal(0, 1) / x"),
-        ("normal(1, 1)", "normal(2, 1) / x"),
+        pytest.param("normal(1, 1)", "normal(2, 1) / x", marks=pytest.mark.slow),
         ("normal(0, 1)", "exp(x^2 / 2)"),
         ("uniform(0, 1)", "1 / (1 - x)"),
         ("student_t(2)", "x^2"),

@@ -19,7 +19,7 @@ from simstudy_tmle.process.designs import selection
 from simstudy_tmle.process.designs.groups import Groups
 from simstudy_tmle.process.integration.algebra import needed
 from simstudy_tmle.process.integration.expectation import Expectation
-from simstudy_tmle.process.integration.integrate import integrate, roughly
+from simstudy_tmle.process.integration.integrate import integrate, is_rough, roughly
 from simstudy_tmle.process.integration.values import weighted_values
 
 MOST_STRATA = 100
@@ -34,12 +34,22 @@ def scheme_of(
 ) -> tuple[list[Variable], Scheme]:
     """The variables in the limit, and how a data set is drawn."""
     variables, shared = _with_shared_apart(written)
-    limit = _Limit(variables, shared, is_seen, treatments, seed)
     share = _kept_share(variables)
-    for variable in variables:
-        with located(variable.place), np.errstate(all="ignore"):
-            limit.add(variable)
-    return limit.variables, Scheme(tuple(variables), shared, share, limit.no_limit, limit.is_unsettled)
+
+    def limit_at(seed: int) -> _Limit:
+        limit = _Limit(variables, shared, is_seen, treatments, seed)
+        for variable in variables:
+            with located(variable.place), np.errstate(all="ignore"):
+                limit.add(variable)
+        return limit
+
+    limit = limit_at(seed)
+    scheme = Scheme(tuple(variables), shared, share, limit.no_limit, limit.is_unsettled)
+    if scheme.has_statistics and not (limit.no_limit or is_rough()):
+        other = limit_at(seed + 1)
+        if other.variables != limit.variables and not other.no_limit:
+            scheme = replace(scheme, other_limit=tuple(other.variables))
+    return limit.variables, scheme
 
 
 def _with_shared_apart(written: Sequence[Variable]) -> tuple[list[Variable], tuple[str, ...]]:

@@ -14,7 +14,7 @@ from simstudy_tmle.model.layout import Process
 from simstudy_tmle.process.designs import selection
 from simstudy_tmle.process.designs.sample_means import in_sample
 from simstudy_tmle.process.integration.expectation import Expectation
-from simstudy_tmle.process.integration.integrate import SETS, integrate, is_rough
+from simstudy_tmle.process.integration.integrate import SETS, integrate, is_rough, roughly
 from simstudy_tmle.process.sampling import draw_whole
 
 SIMULATED_ROWS = 2**18  # in each set, where there is no limit to integrate
@@ -29,7 +29,23 @@ def population_means(process: Process, wanted: Wanted, seed: int) -> list[Array]
     scheme = process.scheme
     if scheme and scheme.no_limit:
         return _simulated(process, wanted, seed)
-    expectations = wanted(process)
+    means = _integrated(process, wanted, seed)
+    if not (scheme and scheme.other_limit):
+        return means
+    with roughly():
+        first, second = (
+            _integrated(each, wanted, seed) for each in (process, replace(process, variables=scheme.other_limit))
+        )
+    # One difference is a poor measure of an error, so it counts twice.
+    swing = 2 * np.sqrt(SETS - 1) * np.resize([1.0, -1.0], SETS)
+    return [
+        sets + swing * np.nan_to_num(np.mean(one - other))
+        for sets, one, other in zip(means, first, second, strict=True)
+    ]
+
+
+def _integrated(process: Process, wanted: Wanted, seed: int) -> list[Array]:
+    scheme, expectations = process.scheme, wanted(process)
     if not (scheme and scheme.keeps and expectations):
         return integrate(expectations, seed)
     *totals, share = integrate(among_kept(process, expectations), seed)

@@ -83,6 +83,8 @@ def read_cohort(dgp: Dgp, source: DataSource) -> Cohort:
             raise InputError(f"the column '{column}' has an infinite value")
         if found is not None:
             levels[column] = _few(column, found)
+    if _ends_in_totals(frame, [values[column] for column in used if column not in levels]):
+        raise InputError(f"the last row, {frame.index[-1]}, holds totals; remove it")
     dropped, filled = _complete(values, levels, spec.missing, frame.index)
     if (rows := len(frame) - dropped) < 2:
         raise InputError(f"the data have {rows} complete row(s), and need at least 2")
@@ -152,6 +154,16 @@ def _few(column: str, levels: tuple[str, ...]) -> tuple[str, ...]:
     except InputError as error:
         raise InputError(f"the column '{column}' holds text, which is a factor, but there are {error}") from None
     return levels
+
+
+def _ends_in_totals(frame: pd.DataFrame, numbers: list[Array]) -> bool:
+    """Whether the last row says so, or holds the sums of the numeric columns above it."""
+    if len(frame) < 10:
+        return False
+    if any(str(cell).strip(" :").casefold() in ("total", "totals", "grand total", "sum") for cell in frame.iloc[-1]):
+        return True
+    sums = [(column[-1], column[:-1]) for column in numbers if np.count_nonzero(column[:-1]) > 5]
+    return bool(sums) and all(np.isclose(last, np.nansum(rest)) and last > np.nanmax(rest) for last, rest in sums)
 
 
 def _complete(values: dict[str, Array], levels: Mapping[str, Any], missing: str, labels: Any) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
+from unicodedata import normalize
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def coded(column: pd.Series, are_labels: bool = False) -> tuple[Array, tuple[str
     if kind not in TEXTUAL:
         raise InputError(f"the column '{column.name}' holds {kind} values; turn them into numbers or text")
     codes, found = pd.factorize(column, sort=kind == "categorical")
-    texts = [str(level).strip() for level in found]
+    texts = [normalize("NFC", str(level)).strip() for level in found]
     levels = tuple(text for text in (dict.fromkeys(texts) if kind == "categorical" else sorted(set(texts))) if text)
     number_of = {level: float(number) for number, level in enumerate(levels)}
     values = np.array([*(number_of.get(text, np.nan) for text in texts), np.nan])[codes]
@@ -62,5 +63,7 @@ def _check_text(column: pd.Series, values: Array, levels: tuple[str, ...]) -> No
         raise InputError(
             f"the column '{name}' holds numbers as text; make it numeric, or categorical if it is a factor"
         )
-    if len({level.casefold() for level in levels}) < len(levels):
-        raise InputError(f"the column '{name}' has levels that differ only in letter case; spell each in one way")
+    if len({normalize("NFKC", level).casefold().rstrip(".") for level in levels}) < len(levels):
+        raise InputError(
+            f"the column '{name}' has levels that differ only in letter case or a full stop; make them agree"
+        )

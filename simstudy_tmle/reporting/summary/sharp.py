@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from simstudy_tmle.reporting.summary.diagnostics import sample_sizes
 from simstudy_tmle.reporting.summary.estimates import Estimates
