@@ -83,6 +83,8 @@ def _number(number: float) -> str:
 
 def _call(node: Call) -> str:
     function, args = node.function.lower(), node.args
+    if function == "~":
+        return operator("∼").join(map(value, args))
     if function == "list":
         return fenced(listed([value(arg) for arg in args]), "[]")
     if function == "solve" and len(args) == 1:
