@@ -52,6 +52,16 @@ def row_mean(values: Array) -> Array:
     return values.sum(axis=-1, keepdims=True) / values.shape[-1]
 
 
+def quantiles(values: Array, probabilities: Array) -> Array:
+    """R's type 7, along the last axis and leaving out blanks. They take that axis's place."""
+    ordered = np.sort(values, axis=-1)
+    last = np.maximum((~np.isnan(ordered)).sum(axis=-1, keepdims=True) - 1, 0)
+    position = last * probabilities
+    below = np.floor(position).astype(int)
+    low, high = (np.take_along_axis(ordered, np.minimum(below + step, last), axis=-1) for step in (0, 1))
+    return low + (position - below) * (high - low)
+
+
 def masked(values: Any, mask: Array | None) -> Any:
     """`values` with zeros outside `mask`, whatever stood there. No mask means every row."""
     return values if mask is None else np.where(mask, values, 0.0)

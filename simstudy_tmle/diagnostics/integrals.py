@@ -10,6 +10,7 @@ so only a product of two errors is left to integrate. Nothing here knows which m
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,6 +98,16 @@ def by_quadrature(fit: MeanFit, target: Target, piece: Piece) -> Totals:
     return totals
 
 
+def over_target(fit: MeanFit, target: Target, function: Callable[[Rows], Array], piece: Piece) -> Array:
+    """The sums of a function of the first step under the regime, over the fit's target population."""
+    fitted = fit.functions
+    return total(
+        Gap(function(branch), piece, mass).times(_ratio(fitted, target.functions, before, -1) * np.ones(branch.shape))
+        for index, before, branch, mass in _stops(fitted, piece)
+        if index == 0
+    )
+
+
 def by_records(fit: MeanFit, target: Target, piece: Piece) -> Totals:
     """P_0 φ_0 is 0, so the records need only give the mean of φ̂ − φ_0."""
     (rows, weight), functions = piece.under(None), fit.functions
@@ -123,7 +134,7 @@ def nuisance_errors(fit: MeanFit, target: Target, piece: Piece) -> Totals:
             ("outcome", gap_of(initial, true.regressions[index], branch, piece, mass, (true.mean, index)).squared())
             for initial in fit.initial[index : index + 1]
         ]
-        for law, truth in zip(fitted.weights.initial_laws[index], true.weights.laws[index], strict=True):
+        for law, truth in zip(fitted.weights.initial_laws[index], true.weights.laws[index], strict=False):
             squares.append(("propensity", _law_error(law, truth, fitted, branch, piece, mass)))
         for name, sums in squares:
             totals[name], totals[f"{name} mass"] = (

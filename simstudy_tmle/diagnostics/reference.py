@@ -117,11 +117,17 @@ def obstacle_of(cell: Cell, estimand: Estimand) -> str | None:
 
 def _check_oracle_models(cell: Cell) -> None:
     for analysis in cell.analyses:
+        oracles = {
+            need.key: model for need, models in analysis.by_need.items() for model in models if _is_oracle(model)
+        }
         for part in parts_of(analysis.estimand):
             for role, need in part.needs.items():
-                for model in analysis.models_of(need):
-                    if model and model.learner == "oracle":
-                        _derive(cell.process, part, role, model)
+                if model := oracles.get(need.key):
+                    _derive(cell.process, part, role, model)
+
+
+def _is_oracle(model: Model | None) -> bool:
+    return model is not None and model.learner == "oracle"
 
 
 def _derive(process: Process, part: Estimable, role: str, model: Model) -> None:
@@ -147,5 +153,7 @@ def true_influence(process: Process, estimand: Estimand, truths: Sequence[TruePa
 
 @lru_cache(maxsize=256)
 def _bound(process: Process, estimand: Estimand, truths: tuple[TruePart, ...], is_closed: bool, seed: int) -> Bound:
-    regimes = dict.fromkeys(mean.regime for mean in estimand.means if mean.layout == process.layout)
+    regimes = dict.fromkeys(
+        mean.regime for mean in estimand.means if mean.layout == process.layout and not mean.regime.shifts
+    )
     return efficiency_bound(process, partial(true_influence, process, estimand, truths), is_closed, seed, list(regimes))

@@ -9,10 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
-from simstudy_tmle.core.errors import AlreadyReported, InputError, Place, nearest, unknown
+from simstudy_tmle.core.errors import AlreadyReported, InputError, Place, located, nearest, unknown
 from simstudy_tmle.core.limits import LIMITS
 from simstudy_tmle.estimands.descriptive import VariableMean
 from simstudy_tmle.estimands.regime_mean import RegimeMean
+from simstudy_tmle.estimands.shift_checks import check_shift
 from simstudy_tmle.language.calls import bind
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.functions import COMPARISONS
@@ -149,8 +150,12 @@ class Question:
             raise InputError(unknown("regime", node.name, self.regimes))
         if not self.regimes[name].rules:
             raise AlreadyReported
-        check_rules(self.regimes[name], self.layout)
-        return self.regimes[name]
+        regime = self.regimes[name]
+        check_rules(regime, self.layout)
+        if regime.shifts:
+            with located(regime.place), np.errstate(all="ignore"):
+                check_shift(regime, self.examples.rows, self.examples.process)
+        return regime
 
     def needs_treatment(self, who: str) -> None:
         if not self.layout.treatments:

@@ -11,8 +11,9 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.diagnostics import integrals as of_means
+from simstudy_tmle.diagnostics.shifts import by_natural_law, unchanged
 from simstudy_tmle.estimation.functional import Approach, Estimable, Fitted, Survey, Totals, TruePart
-from simstudy_tmle.estimation.influence import true_functions
+from simstudy_tmle.estimation.influence import true_functions, true_weights
 from simstudy_tmle.estimation.mean_fit import MeanFit
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.language.nodes import call
@@ -30,7 +31,7 @@ ERROR_POINTS = 8192  # for the nuisance errors, when the population is a sample
 
 
 class RegimeMean(Mean, Estimable):
-    def refuses(self, method: Approach) -> str | None:
+    def refuses(self, analysis: Analysis, method: Approach) -> str | None:
         return None if method.fits_means else "it does not estimate the mean under a regime"
 
     def fit(self, nuisances: Nuisances, analysis: Analysis, method: Approach) -> Fitted:
@@ -57,7 +58,10 @@ class RegimeMean(Mean, Estimable):
         return integrals[0] / integrals[1] if self.among else integrals[0]
 
     def derive(self, oracle: Oracle, roles: Collection[str] = ROLES) -> list[Conditional]:
-        return oracle.under(self.layout).derive(self, roles)
+        functions = oracle.under(self.layout).derive(self, roles)
+        if self.regime.shifts and "propensity" in roles:
+            true_weights(oracle, self)  # a shift's weight needs more than the treatment's law
+        return functions
 
     def true_influence(self, oracle: Oracle, truth: TruePart, rows: Rows) -> Array:
         return true_functions(oracle, self, truth.scale, halves=True).influence(rows.seen_as(self.layout), truth.value)
@@ -65,6 +69,8 @@ class RegimeMean(Mean, Estimable):
     def surveys(self, fit: MeanFit, oracle: Oracle, truth: TruePart, decomposition: Decomposition) -> list[Survey]:
         mean, process = fit.functions.mean, oracle.under(self.layout).process
         target = of_means.Target(true_functions(oracle, mean, truth.scale), truth.value)
+        if mean.regime.shifts:
+            return [Survey(process, unchanged(self.layout), decomposition.size, partial(by_natural_law, fit, target))]
         errors = partial(of_means.nuisance_errors, fit, target)
         if decomposition.population == "sample":
             remainder = Survey(process, None, decomposition.size, partial(of_means.by_records, fit, target))

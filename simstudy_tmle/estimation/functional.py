@@ -124,11 +124,11 @@ class Estimable(Functional):
         """Whether it only summarises a variable, and so needs no causal method."""
         return False
 
-    def refuses(self, method: Approach) -> str | None:
-        """Why a method cannot estimate it."""
+    def refuses(self, analysis: Analysis, method: Approach) -> str | None:
+        """Why a method cannot estimate it, with these settings."""
         return None
 
-    def roles_used(self, roles: Collection[str]) -> Collection[str]:
+    def roles_used(self, roles: Collection[str], analysis: Analysis) -> Collection[str]:
         """The models that go into its estimate, under a method that uses these."""
         return roles
 

@@ -16,14 +16,16 @@ from typing import Any
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array, masked, weighted
-from simstudy_tmle.estimation.weighting.laws import Bounds, true_laws
+from simstudy_tmle.estimation.weighting.laws import Bounds
+from simstudy_tmle.estimation.weighting.ratios import true_laws
 from simstudy_tmle.estimation.weighting.subgroup import Subgroup
 from simstudy_tmle.estimation.weighting.weights import Weights
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.learners.base import Fit, Fixed
 from simstudy_tmle.model.estimand import Mean
+from simstudy_tmle.process.operators.choice import policy_of
+from simstudy_tmle.process.operators.policy import Policy
 from simstudy_tmle.process.oracle import Oracle
-from simstudy_tmle.process.policy import Policy, policy_of
 from simstudy_tmle.process.rows import Rows
 
 
@@ -90,8 +92,8 @@ class Functions:
 def true_weights(oracle: Oracle, mean: Mean, share: float = 1.0) -> Weights:
     """`share` is the probability of the mean's subgroup."""
     subgroup = Subgroup(mean.among, mean.layout, share) if mean.among else None
-    laws = true_laws(oracle.under(mean.layout), mean.horizon)
-    return Weights(laws, policy_of(mean.regime, mean.layout), Bounds(), subgroup)
+    policy = policy_of(mean.regime, mean.layout)
+    return Weights(true_laws(oracle.under(mean.layout), policy, mean.horizon), policy, Bounds(), subgroup)
 
 
 def true_functions(oracle: Oracle, mean: Mean, share: float = 1.0, halves: bool = False) -> Functions:

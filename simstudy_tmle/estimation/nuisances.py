@@ -16,8 +16,9 @@ from simstudy_tmle.learners.glm.linear_algebra import Split
 from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import Layout, Step
 from simstudy_tmle.model.nuisance import Model, Need
+from simstudy_tmle.process.operators.choice import policy_of
+from simstudy_tmle.process.operators.policy import Policy
 from simstudy_tmle.process.oracle import Oracle
-from simstudy_tmle.process.policy import Policy, policy_of
 from simstudy_tmle.process.rows import Rows
 
 

@@ -45,13 +45,13 @@ class Method:
     cross_fits_glms = True  # else `folds` must be in the estimator's own entry to count for GLMs
 
     def refuses(self, analysis: Analysis, layout: Layout) -> str | None:
-        """Why it cannot estimate the analysis's estimand. The analysis has its settings, and no models yet."""
+        """Why it cannot estimate the analysis's estimand. It is asked before the models are read, and again after."""
         parts = parts_of(analysis.estimand)
         if not parts:
             return "a constant has no estimate but a coefficient's or a plugin's"
         if all(part.is_descriptive for part in parts):
             return f"a variable's mean, variance or quantile needs the method {default_method([analysis.estimand])}"
-        return next((reason for part in parts if (reason := part.refuses(self))), None)
+        return next((reason for part in parts if (reason := part.refuses(analysis, self))), None)
 
     def roles_used(self, analysis: Analysis) -> Collection[str]:
         return ROLES if analysis[WEIGHTED] or analysis[TRIM] else self.uses
@@ -59,7 +59,7 @@ class Method:
     def needs(self, analysis: Analysis, layout: Layout, roles: Collection[str]) -> list[Need]:
         """The models of these roles that it would fit."""
         parts = parts_of(analysis.estimand)
-        return [need for part in parts for role, need in part.needs.items() if role in part.roles_used(roles)]
+        return [need for part in parts for role, need in part.needs.items() if role in part.roles_used(roles, analysis)]
 
     def check(self, analysis: Analysis, layout: Layout) -> None:
         """Raise `InputError` for settings that cannot go together."""

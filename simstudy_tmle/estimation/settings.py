@@ -42,6 +42,7 @@ class _Range(Setting[tuple[float, ...] | str]):
 
 
 COEFFICIENT_ERRORS = ("model", "hc0", "hc1", "hc2", "hc3")
+CLUSTERED = "cr1"  # what each of those but the first becomes with clusters
 RESAMPLING = ("bootstrap", "jackknife")
 
 LEVEL = Quantity("level", 0.95, "The intervals' confidence level", 1e-6, 1 - 1e-12)

@@ -24,7 +24,7 @@ LEAST_ABOVE = 1e-14
 
 @dataclass(frozen=True)
 class Distribution:
-    """`mean`, `cdf` and `density` are expressions in the arguments and `x`, where there is a closed form.
+    """`mean`, `cdf`, `density` and `pmf` are expressions in the arguments and `x`, where there is a closed form.
 
     `constant` is the condition under which a continuous law has one value only. `upper` is the quantile as a function
     of the probability above it, and `signed` says that values may be negative.
@@ -43,6 +43,7 @@ class Distribution:
     constant: str | None = field(default=None, repr=False)
     upper: Callable[..., Any] | None = field(default=None, repr=False)
     signed: bool = field(default=False, repr=False)
+    pmf: str | None = field(default=None, repr=False)
 
     def draw(self, uniform: Any, args: list[Any]) -> Any:
         return self.checked(self.quantile(uniform, *args), args)
@@ -254,6 +255,7 @@ _ALL = (
         "mean cannot be negative",
         mean="mean",
         support="count",
+        pmf="ifelse(x > 0 and x == floor(x), exp(x * log(mean) - mean - gammaln(x + 1)), (x == 0) * exp(-mean))",
     ),
     Distribution(
         "negative_binomial",
@@ -263,6 +265,10 @@ _ALL = (
         "mean cannot be negative and size must be positive",
         mean="mean",
         support="count",
+        pmf=(
+            "ifelse(x >= 0 and x == floor(x), (size / (size + mean))^size * (mean / (size + mean))^x "
+            "* exp(gammaln(x + size) - gammaln(size) - gammaln(x + 1)), 0)"
+        ),
     ),
     Distribution(
         "categorical",

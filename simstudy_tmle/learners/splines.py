@@ -6,17 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.arrays import Array, quantiles
 
 
 def quantile_knots(values: Array, df: int) -> Array:
     """`df + 1` evenly spaced quantiles of the last axis, leaving out blanks, along a new first axis."""
-    ordered = np.sort(values, axis=-1)
-    last = np.maximum((~np.isnan(ordered)).sum(axis=-1, keepdims=True) - 1, 0)
-    position = last * np.linspace(0, 1, df + 1)
-    below = np.floor(position).astype(int)
-    low, high = (np.take_along_axis(ordered, np.minimum(below + step, last), axis=-1) for step in (0, 1))
-    return np.moveaxis(np.nan_to_num(low + (position - below) * (high - low)), -1, 0)[..., None]
+    return np.moveaxis(np.nan_to_num(quantiles(values, np.linspace(0, 1, df + 1))), -1, 0)[..., None]
 
 
 def natural_spline(values: Any, knots: Any) -> list[Any]:

@@ -13,8 +13,9 @@ from simstudy_tmle.language.nodes import Call, Name, Node, Number, call, names, 
 from simstudy_tmle.language.resolve import fold
 from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import Process, Regime
+from simstudy_tmle.process.operators.choice import policy_of
+from simstudy_tmle.process.operators.policy import check_treatment
 from simstudy_tmle.process.pilot import PILOT_ROWS, pilot_uniforms
-from simstudy_tmle.process.policy import check_treatment, policy_of
 from simstudy_tmle.process.sampling import draw_whole
 
 

@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.forms import forms
-from simstudy_tmle.language.nodes import Name, Node, Number, call, draws
+from simstudy_tmle.language.nodes import Draw, Name, Node, Number, call, draws, names
 from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import CONTINUOUS, Layout, Process
 from simstudy_tmle.process.designs import selection
@@ -55,6 +57,13 @@ class Oracle:
         """The probabilities of the levels from 1, or the density at the treatment in the rows."""
         return self._once(("treatment", index), lambda: self._treatment(index))
 
+    def count_levels(self, index: int) -> int:
+        """How many values of a step's treatment are worth summing over; 0 if it is continuous."""
+        step = self.layout.steps[index]
+        if not step.is_count:
+            return step.levels
+        return 2 * int(np.nanmax(self._pilot[str(step.treatment)], initial=0)) + 20
+
     def censoring(self, index: int) -> list[Conditional]:
         step = self.layout.steps[index]
         name = str(step.censoring)
@@ -93,12 +102,14 @@ class Oracle:
 
     def _given(self, known: Collection[str], variables: list[Variable], target: Node, index: int) -> Conditional:
         unknown = self._unknown(variables, known)
+        response = "the treatment" if target in [Name(name) for name in self.layout.treatments] else "the outcome"
         for name in self._random_ancestors(unknown, target):
             if name == self.layout.participation:
                 raise Underivable(f"the outcome depends on '{name}' itself")
             if seen := sorted(self._reach.get(name, set()) & set(known)):
-                raise Underivable(f"the hidden variable '{name}' reaches both '{seen[0]}' and the outcome")
-        return Conditional(Expectation(unknown, target), index, self._pilot)
+                raise Underivable(f"the hidden variable '{name}' reaches both '{seen[0]}' and {response}")
+        is_on_pilot = names(target) <= {variable.name for variable in variables}  # not if a view must set a threshold
+        return Conditional(Expectation(unknown, target), index, self._pilot if is_on_pilot else None)
 
     def _treatment(self, index: int) -> list[Conditional]:
         step = self.layout.steps[index]
@@ -107,6 +118,10 @@ class Oracle:
             levels: list[Node] = [call("==", Name(name), Number(float(level))) for level in range(1, step.levels)]
             return self._mechanism(name, step.history, index, levels if step.levels > 2 else [Name(name)])
         tree = next(variable.tree for variable in self.process.variables if variable.name == name)
+        if step.is_count:
+            if not isinstance(tree, Draw) or not (mass := tree.distribution.closed_form("pmf", tree.args, Name(name))):
+                raise Underivable(f"the count '{name}' is not one draw with a known probability function")
+            return self._mechanism(name, step.known, index, [mass])
         if not (density := algebra.density(tree, Name(name))):
             raise Underivable(f"the continuous treatment '{name}' is not a shifted and scaled draw with a density")
         return self._mechanism(name, step.known, index, [density])

@@ -1,4 +1,4 @@
-"""The answers of DoubleML and of R's tmle, ltmle and drtmle on fixed data sets."""
+"""The answers of established tools on fixed data sets."""
 
 import json
 
@@ -142,3 +142,16 @@ def test_doubleml_itself_on_the_same_splits(score, estimand, normalize):
         frame, roles=POINT_ROLES, estimands=estimand, analysis=analysis | {"clip": [0.01, 0.99], "normalize": normalize}
     )
     assert [found.estimate[0], found.se[0]] == pytest.approx([peer.coef[0], peer.se[0]], abs=1e-10)
+
+
+KEYED = [path.parent.name for path in sorted(DATA.glob("reference/*/case.json")) if '"keys"' in path.read_text()]
+
+
+@pytest.mark.parametrize("name", KEYED)
+def test_cases_that_state_their_keys(name):
+    case, frame = read(name)
+    found = estimate(frame, **case["keys"]).set_index(["estimator", "estimand"])
+    for entry in case["expected"]:
+        row = found.loc[entry.pop("estimator"), entry.pop("estimand")]
+        for column, value in entry.items():
+            assert abs(row[column] - value) <= case["tolerance"]["abs"] + case["tolerance"]["rel"] * abs(value)

@@ -14,7 +14,7 @@ from simstudy_tmle.language.nodes import Name, Number
 from simstudy_tmle.model.layout import constant_regime
 from simstudy_tmle.process.integration import sobol
 from simstudy_tmle.process.integration.points import SobolSets
-from simstudy_tmle.process.policy import Policy
+from simstudy_tmle.process.operators.policy import Policy
 from simstudy_tmle.process.sampling import draw
 
 LAWS = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -11,11 +12,13 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array, both, masked, row_mean
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.estimation.nuisances import Nuisances
-from simstudy_tmle.estimation.settings import CLIP, FLOOR, OUTCOME_FIT, TRIM, TRUNCATE
+from simstudy_tmle.estimation.settings import BALANCE, CLIP, FLOOR, OUTCOME_FIT, TRIM, TRUNCATE
 from simstudy_tmle.estimation.weighting import laws
+from simstudy_tmle.estimation.weighting.balance import Balance, Balanced
 from simstudy_tmle.estimation.weighting.laws import Law
+from simstudy_tmle.estimation.weighting.ratios import Classified, Shifted, true_ratio
 from simstudy_tmle.estimation.weighting.subgroup import Subgroup
-from simstudy_tmle.estimation.weighting.weights import Truncated, Weights
+from simstudy_tmle.estimation.weighting.weights import Normalised, Truncated, Weights
 from simstudy_tmle.learners import fitting
 from simstudy_tmle.learners.base import Task
 from simstudy_tmle.learners.glm.multinomial import MultinomialLogit
@@ -24,8 +27,11 @@ from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import CONTINUOUS, IN_TRIAL
 from simstudy_tmle.model.nuisance import Model, Need
-from simstudy_tmle.process.policy import Policy
+from simstudy_tmle.process.operators.policy import Policy
+from simstudy_tmle.process.operators.shifting import ShiftingPolicy
 from simstudy_tmle.process.rows import Rows
+
+INFINITE_WEIGHT = "a row has probability 0 of what happened to it, so its weight is infinite; set clip"
 
 
 def bounds_of(analysis: Analysis) -> laws.Bounds:
@@ -41,11 +47,12 @@ def subgroup_of(nuisances: Nuisances, analysis: Analysis, mean: Mean) -> Subgrou
     if not trim:
         return nuisances.once(mean.among, lambda: Subgroup(mean.among, nuisances.rows)) if mean.among else None
     law = propensity_of(nuisances, analysis, mean.needs["propensity"])
-
-    def kept(rows: Rows) -> Array:
-        return np.abs(law.one(rows) - 0.5) <= 0.5 - trim
-
+    kept = partial(is_within, law, trim=trim)
     return nuisances.once((mean.among, law, trim), lambda: Subgroup(mean.among, nuisances.rows, kept=kept))
+
+
+def is_within(law: laws.Binary, rows: Rows, trim: float) -> Array:
+    return (law.one(rows) >= trim) & (law.one(rows) <= 1 - trim)
 
 
 def propensity_of(nuisances: Nuisances, analysis: Analysis, need: Need) -> laws.Binary:
@@ -54,22 +61,42 @@ def propensity_of(nuisances: Nuisances, analysis: Analysis, need: Need) -> laws.
 
 
 def weights_of(nuisances: Nuisances, analysis: Analysis, mean: Mean) -> Weights:
-    policy, subgroup = nuisances.policy(mean), subgroup_of(nuisances, analysis, mean)
-    stratum = policy if analysis[OUTCOME_FIT] == "per_arm" and not policy.stochastic else None
-
-    def laws_at(index: int) -> Iterator[Law]:
-        for role in nuisances.layout.steps[index].mechanisms:
-            need = mean.needs[role]
-            if models := analysis.models_of(need):
-                yield law_of(nuisances, need, models[index], index, stratum if role == "propensity" and index else None)
-
-    found = tuple(tuple(laws_at(index)) for index in range(mean.horizon))
-    bounds, quantile = bounds_of(analysis), analysis[TRUNCATE]
-    key = found, policy, bounds, subgroup
-    weights = nuisances.once(key, lambda: Weights(found, policy, bounds, subgroup))
-    if quantile < 1:
-        return nuisances.once((weights, quantile), lambda: Truncated(weights, nuisances.rows, quantile))
+    policy, subgroup, rows = nuisances.policy(mean), subgroup_of(nuisances, analysis, mean), nuisances.rows
+    if (kind := analysis[BALANCE]) != BALANCE.default:
+        [model] = analysis.models_of(mean.needs["propensity"])
+        balance = nuisances.once((kind, model, subgroup), lambda: Balance(kind, model, nuisances.across, subgroup))
+        weights: Weights = nuisances.once((balance, policy), lambda: Normalised(Balanced(balance, policy), rows, 1))
+    else:
+        found = tuple(tuple(_laws_at(nuisances, analysis, mean, index)) for index in range(mean.horizon))
+        key = found, policy, bounds_of(analysis), subgroup
+        weights = nuisances.once(key, lambda: Weights(*key))
+    if (quantile := analysis[TRUNCATE]) < 1:
+        return nuisances.once((weights, quantile), lambda: Truncated(weights, rows, quantile))
     return weights
+
+
+def _laws_at(nuisances: Nuisances, analysis: Analysis, mean: Mean, index: int) -> Iterator[Law]:
+    policy = nuisances.policy(mean)
+    for role in nuisances.layout.steps[index].mechanisms:
+        need = mean.needs[role]
+        model = analysis.models_of(need)[index]
+        assert model
+        if role != "propensity":
+            yield law_of(nuisances, need, model, index)
+        elif not isinstance(policy, ShiftingPolicy):
+            on_followers = index and analysis[OUTCOME_FIT] == "per_arm" and not policy.stochastic
+            yield law_of(nuisances, need, model, index, policy if on_followers else None)
+        elif policy.changes(index):
+            yield nuisances.once((model, index, policy), partial(_ratio, nuisances, need, model, policy, index))
+
+
+def _ratio(nuisances: Nuisances, need: Need, model: Model, policy: ShiftingPolicy, index: int) -> Law:
+    if model.learner == "oracle":
+        assert nuisances.oracle
+        return true_ratio(nuisances.oracle, policy, index)
+    if nuisances.layout.steps[index].levels == 2:
+        return Shifted(law_of(nuisances, need, model, index), policy, index, 2)
+    return Classified(nuisances, need, model, policy, index)
 
 
 def checked_weights(nuisances: Nuisances, analysis: Analysis, mean: Mean, issues: Issues) -> Weights:
@@ -80,7 +107,7 @@ def checked_weights(nuisances: Nuisances, analysis: Analysis, mean: Mean, issues
         issues.fail(weights.subgroup.share == 0, "trim leaves no row")
     for index in range(mean.horizon):
         infinite = ~np.isfinite(weights.observed(nuisances.rows, index).sum(axis=-1))
-        issues.fail(infinite, "a row has probability 0 of what happened to it, so its weight is infinite; set clip")
+        issues.fail(infinite, INFINITE_WEIGHT)
     if analysis[TRIM]:
         nobody = weights.carried(nuisances.rows, mean.horizon - 1).sum(axis=-1) == 0
         issues.fail(nobody, f"trim leaves no row that follows the regime '{mean.regime.name}'")

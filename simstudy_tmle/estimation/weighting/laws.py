@@ -176,10 +176,3 @@ def true_law(oracle: Oracle, index: int, role: str) -> Law:
     if step.levels == 2:
         return Binary(step.treatment, fits[0])
     return (TrueDensity if step.levels == CONTINUOUS else Categorical)(step.treatment, fits)
-
-
-def true_laws(oracle: Oracle, horizon: int) -> list[list[Law]]:
-    return [
-        [true_law(oracle, index, role) for role in step.mechanisms]
-        for index, step in enumerate(oracle.layout.steps[:horizon])
-    ]

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.core.arrays import Array, masked, row_mean, total, weighted
+from simstudy_tmle.core.arrays import Array, masked, quantiles, row_mean, total, weighted
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.estimation.weighting.laws import Bounds, Law
 from simstudy_tmle.estimation.weighting.subgroup import Subgroup
-from simstudy_tmle.process.policy import Policy
+from simstudy_tmle.process.operators.policy import Policy
 from simstudy_tmle.process.rows import STRIDE, Rows
 
 # The weight that a sum puts on the log of `inverse` at a step, on some view of the rows.
@@ -199,10 +199,8 @@ class Truncated(Adjusted):
 
     def __init__(self, plain: Weights, sample: Rows, quantile: float) -> None:
         super().__init__(plain)
-        self.caps = []
-        for index in range(len(plain.laws)):
-            every = np.broadcast_to(masked(plain.clever(sample, index), sample.uncensored(index)), sample.shape)
-            self.caps.append(np.nanquantile(np.where(every > 0, every, np.nan), quantile, axis=-1, keepdims=True))
+        every = (masked(plain.clever(sample, index), sample.uncensored(index)) for index in range(len(plain.laws)))
+        self.caps = [cap_of(np.broadcast_to(weights, sample.shape), quantile) for weights in every]
 
     def _cap(self, rows: Rows, index: int) -> Any:
         """On the scale of `inverse`."""
@@ -219,3 +217,8 @@ class Truncated(Adjusted):
                 for index, view, weight in sensitivities
             ]
         )
+
+
+def cap_of(weights: Array, quantile: float) -> Array:
+    """A quantile, R's type 7, of each replicate's positive weights."""
+    return quantiles(np.where(weights > 0, weights, np.nan), np.array([quantile]))

@@ -150,10 +150,13 @@ class Glm(LinearFit):
             mean = self.family.link.mean(own_fold(self.predictor(self.coefficients, design), rows))
         return mean if np.ndim(self.width) == 0 else self.low + self.width * mean
 
+    def gradient(self, sensitivities: Sensitivities) -> Array:
+        """Of the sum of `weight * fit(rows)` in the coefficients, on the scale of `response`."""
+        return total(self.along_basis(rows, weighted(weight, self._slope(rows))) for rows, weight in sensitivities)
+
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
         """By the observed information, which also holds under a wrong model."""
-        gradient = total(self.along_basis(rows, weighted(weight, self._slope(rows))) for rows, weight in sensitivities)
-        train = self.task.mass
+        gradient, train = self.gradient(sensitivities), self.task.mass
         residual, weight, information, _ = self.family.terms(self.coefficients @ self.basis.matrix, self.response)
         direction = solve(gram(self.basis.matrix, weighted(train, information)), gradient, self.kept)
         pull = np.where(self.varies[..., None], weighted(train, (direction @ self.basis.matrix) * weight), 0.0)

@@ -134,11 +134,15 @@ class _Entry:
         for estimand in self.context.estimands:
             with self.problems.at(self.place):
                 draft = self._draft(method, estimand, values)
-                if reason := method.refuses(draft, self.layout):
-                    skipped.setdefault(f"{self.label} cannot estimate '{estimand.label}': {reason}", self.place)
+                if not (reason := method.refuses(draft, self.layout)):
+                    needs = method.needs(draft, self.layout, (*method.roles_used(draft), *method.watches))
+                    per_arm = draft[OUTCOME_FIT] == "per_arm"
+                    draft = replace(draft, by_need={need: self.models(need, per_arm) for need in needs})
+                    reason = method.refuses(draft, self.layout)
+                if reason:
+                    who = f"in scenario '{self.scenario}', {self.label}" if draft.by_need else self.label
+                    skipped.setdefault(f"{who} cannot estimate '{estimand.label}': {reason}", self.place)
                     continue
-                needs = method.needs(draft, self.layout, (*method.roles_used(draft), *method.watches))
-                draft = replace(draft, by_need={need: self.models(need, values) for need in needs})
                 n, notices = self.scope.constants["n"], self.context.notices
                 analyses.append(Settlement(draft, method, self.layout, self.own, self.at, n, notices).analysis())
         return analyses
@@ -193,13 +197,12 @@ class _Entry:
         last = self.layout.steps[-1]
         return compile_formula(parse(text), scope_at(last, last.known, self.layout, self.scope), [])
 
-    def models(self, need: Need, values: Mapping[str, Any]) -> tuple[Model | None, ...]:
+    def models(self, need: Need, per_arm: bool) -> tuple[Model | None, ...]:
         def read() -> tuple[Model | None, ...]:
             with located(self.at(need.key)):
                 if self.lost(need.key):
                     raise AlreadyReported
                 written = self.layer[need.key].value if need.key in self.layer else []
-                per_arm = values.get(OUTCOME_FIT.name) == "per_arm"
                 return NeedReader(need, written, self.at(need.key), self.scope, per_arm).models()
 
         return self._models(need, read)

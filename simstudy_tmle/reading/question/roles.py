@@ -15,7 +15,7 @@ from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.model.layout import CONTINUOUS, Layout, Step
 from simstudy_tmle.reading.file import schema
-from simstudy_tmle.reading.file.document import Document
+from simstudy_tmle.reading.file.document import Document, mentions
 from simstudy_tmle.reading.question.times import times_of
 
 TIMED = ("treatment", "censoring", "outcome")
@@ -141,6 +141,9 @@ class Roles:
         observed = {name: levels[name] for name in layout.columns if name in levels}
         return replace(layout, levels=observed, is_private=is_private, by_instrument=inner)
 
+    def _is_shifted(self) -> bool:
+        return bool(mentions(self.document.data.get("regimes"), "natural"))
+
     def with_kinds(
         self, layout: Layout, values: Mapping[str, Array], levels: Mapping[str, int | None], problems: Problems
     ) -> Layout:
@@ -169,12 +172,19 @@ class Roles:
             if treatment := step.treatment:
                 with problems.at(self.document.place("roles", "treatment")):
                     count = _treatment_levels(treatment, values[treatment], levels, layout.is_private)
+                    if treatment not in levels and self._is_shifted() and _tails_off(values[treatment], count):
+                        count = None
                     steps[index] = replace(step, levels=count or CONTINUOUS, is_count=count is None)
                     if layout.strata and count != 2:
                         raise InputError(f"the role strata needs a binary treatment, and '{treatment}' is not")
         is_binary = all(map(binary, self["outcome"]))
         by_instrument = layout.by_instrument and replace(layout.by_instrument, binary_outcome=is_binary)
         return replace(layout, steps=tuple(steps), binary_outcome=is_binary, by_instrument=by_instrument)
+
+
+def _tails_off(values: Array, levels: int | None) -> bool:
+    """Whether the last level is as rare as the largest value of a count is, so that a shift may pass it."""
+    return levels is not None and levels > 2 and (values == levels - 1).sum() <= max(0.01 * values.size, 2)
 
 
 def _seen(values: Array) -> Array:

@@ -12,6 +12,7 @@ from simstudy_tmle.estimation.mean_fit import is_an_arm
 from simstudy_tmle.estimation.registry import Method
 from simstudy_tmle.estimation.settings import (
     BALANCE,
+    CLUSTERED,
     COEFFICIENT_ERRORS,
     CROSS_FIT,
     FLEXIBLE_FOLDS,
@@ -55,6 +56,8 @@ class Settlement:
         folds = self._folds()
         with located(self.at(SE.name)):
             se = self._standard_error()
+        if se in COEFFICIENT_ERRORS[1:] and design_of(self.draft, self.layout).has_few_units:
+            se = CLUSTERED
         with located(self.at(INTERVAL.name)):
             interval = self._interval(se)
         unused = {FOLDS.name, SE.name, INTERVAL.name}
@@ -106,7 +109,7 @@ class Settlement:
             return asked
         if asked in COEFFICIENT_ERRORS and SE.name in self.own:
             raise InputError(f"{method.name} has no se: {asked}; it takes {', '.join((*method.errors, *RESAMPLING))}")
-        if parts and not self.needs and "influence" in method.errors:
+        if parts and not self.draft.by_need and "influence" in method.errors:
             return "influence"
         return method.default_error(self.draft, self.fitted)
 
@@ -139,6 +142,10 @@ class Settlement:
         for mean in draft.estimand.means:
             if needs_an_arm and not (is_an_arm(mean) and not mean.layout.participation):
                 raise InputError(f"{needs_an_arm[0]} needs the arms of one binary treatment, at one time")
+            if BALANCE.name in draft.settings:
+                [model] = draft.models_of(mean.needs["propensity"])
+                if not (model and is_parametric(model) and mean.layout.is_point_treatment):
+                    raise InputError("balance needs a formula as the propensity model, and no censoring")
 
 
 def _omits_treatment(model: Model | None, step: Step, layout: Layout) -> bool:

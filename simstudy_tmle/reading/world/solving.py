@@ -19,7 +19,8 @@ from simstudy_tmle.model.estimand import Estimand
 from simstudy_tmle.model.layout import Process
 from simstudy_tmle.process.designs.population_means import population_means
 from simstudy_tmle.process.integration.expectation import Expectation
-from simstudy_tmle.process.integration.integrate import error_of_sets, roughly
+from simstudy_tmle.process.integration.integrate import roughly
+from simstudy_tmle.process.integration.tally import error_of_sets
 from simstudy_tmle.reading.world.roots import Search
 
 # Rough values have a seed that no study has, so that none is ever taken from a cache for a true one.

@@ -156,9 +156,9 @@ class _Chosen(Reduction):
         columns, train = self.basis.training[inputs.chosen], self.basis.train[inputs.chosen]
         coefficients = np.vecdot(columns, (train * response)[:, :, None])
         if self.kept is None:
-            # (I − g) / g is skewed, and has a known variance if g is right.
-            variances = 1 / inputs.propensity - 1 if self.is_of_weights else response**2
-            noise = np.vecdot(columns**2, (train * variances)[:, :, None])
+            noise = np.vecdot(columns**2, (train * response**2)[:, :, None])
+            if self.is_of_weights:  # (I − g) / g is skewed, so a sample often lacks the values that carry its variance
+                noise = np.maximum(noise, np.vecdot(columns**2, (train * (1 / inputs.propensity - 1))[:, :, None]))
             self.kept = self._least_bic(coefficients**2 / np.maximum(noise, 1e-300), train.sum(axis=-1, keepdims=True))
         coefficients *= self.kept[inputs.chosen]
         return lambda new: self.basis.combined(coefficients, new.rows, new.chosen)
