@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -43,6 +43,8 @@ COMMON = (
     Column("null", yields=True),
     Column("efficient_sd_error", needs_truth=True, yields=True),
     Column("nonlinear_term", needs_truth=True, yields=True),
+    Column("held_out_term", needs_truth=True, yields=True),
+    Column("confounded", needs_truth=True, yields=True),
     Column("terms_note", "text", needs_truth=True, yields=True),
 )
 
@@ -80,3 +82,10 @@ RESERVED = frozenset(
         *_SUMMARIES,
     )
 ) | {f"{name}_mcse" for name in _SUMMARIES}
+
+
+def free_name(name: str, keys: Collection[str]) -> str:
+    """A study's own key keeps its name, and a newer column of that name gets a `_`."""
+    while name in keys:
+        name += "_"
+    return name

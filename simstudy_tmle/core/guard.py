@@ -58,12 +58,10 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def guarded(
-    issues: Issues, index: int, label: str, streams: Replicate | None = None, call: object = ""
-) -> Iterator[None]:
+def guarded(issues: Issues, index: int, label: str, streams: Replicate, call: object = "") -> Iterator[None]:
     """`index` is the replicate's place in its block. `streams` seed it, by the label and by which `call` this is."""
-    where = f"the {label}, in replicate {streams.replicate}," if streams else f"the {label}"
-    seed = streams.seed(f"{label} {call}") if streams else 0
+    where = f"the {label}, in replicate {streams.replicate},"
+    seed = streams.seed(f"{label} {call}")
     AT_WORK.append(where.rstrip(","))
     with warnings.catch_warnings(record=True, action="always") as caught, _seeded(seed):
         try:

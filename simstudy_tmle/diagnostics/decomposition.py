@@ -16,6 +16,7 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import Array, linear, row_mean, total
 from simstudy_tmle.core.issues import Issues
+from simstudy_tmle.diagnostics.held_out import held_out_fits
 from simstudy_tmle.diagnostics.reference import oracle_of, true_influence
 from simstudy_tmle.diagnostics.surveys import take_surveys
 from simstudy_tmle.diagnostics.truth import Truth
@@ -34,16 +35,19 @@ def decompose(cell: Cell, rows: Rows, cases: Sequence[Case]) -> list[dict[str, A
     oracle, decomposition = oracle_of(cell.process), cell.decomposition
     assert decomposition
     surveys: dict[Fitted, list[Survey]] = {}
+    held_out: dict[Estimate, Sequence[Fitted]] = {}
     for analysis, truth, estimate in cases:
         if estimate.make_fits:
             estimate.fits = estimate.make_fits()
         if not is_explained(estimate):
             continue
-        for fit, part, true in zip(estimate.fits, parts_of(analysis.estimand), truth.parts, strict=True):
-            if fit not in surveys:
-                surveys[fit] = part.surveys(fit, oracle, true, decomposition)
+        held_out[estimate] = held_out_fits(analysis, estimate)
+        for fits in filter(None, (estimate.fits, held_out[estimate])):
+            for fit, part, true in zip(fits, parts_of(analysis.estimand), truth.parts, strict=True):
+                if fit not in surveys:
+                    surveys[fit] = part.surveys(fit, oracle, true, decomposition)
     totals = take_surveys(surveys, cell.seed)
-    return [_Case(cell, rows, *case).columns(totals) for case in cases]
+    return [_Case(cell, rows, *case, held_out.get(case[2], ())).columns(totals) for case in cases]
 
 
 def is_explained(estimate: Estimate) -> bool:
@@ -57,6 +61,7 @@ class _Case:
     analysis: Analysis
     truth: Truth
     estimate: Estimate
+    held_out: Sequence[Fitted]
 
     def columns(self, totals: Mapping[Fitted, Totals]) -> dict[str, Array]:
         columns, error = self._linear(), self.estimate.value - self.truth.value
@@ -69,6 +74,8 @@ class _Case:
 
         fits, has_fits = self.estimate.fits, self.estimate.has_fits
         terms = self._others(totals, error, columns["linear_term"]) | _nuisance_errors([totals[fit] for fit in fits])
+        if self.held_out:
+            terms["held_out_term"] = self._held_out_mean(totals) - columns["linear_term"]
         trouble.sources += [issues for fit in fits for issues in (fit.issues, fit.influence_issues)]
         trouble.fail(~np.isfinite(terms["interaction"]), "a weight or a true function is not finite")
         if has_fits is None:
@@ -88,6 +95,16 @@ class _Case:
             return {"linear_term": true.mean(axis=(1, 2)), "linear_term_error": error}
 
         return dict(self.rows.cached(("linear term", estimand), (), compute))
+
+    def _held_out_mean(self, totals: Mapping[Fitted, Totals]) -> Array:
+        """(P_n − P_0) φ̂. The slopes are those at the truth, since fitted ones depend on the rows."""
+        estimand, truths, oracle = self.analysis.estimand, self.truth.parts, oracle_of(self.cell.process)
+        gaps = [
+            fit.influence_mean.ravel()
+            - part.population_mean(fit, oracle, true, totals[fit], self.cell.seed)[:, 0].mean(axis=-1)
+            for fit, part, true in zip(self.held_out, parts_of(estimand), truths, strict=True)
+        ]
+        return linear(estimand.at([true.value for true in truths])[1], gaps)
 
     def _others(self, totals: Mapping[Fitted, Totals], error: Array, linear_term: Array) -> dict[str, Array]:
         estimand, fits, oracle = self.analysis.estimand, self.estimate.fits, oracle_of(self.cell.process)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, product
 from typing import Any, cast
@@ -55,6 +55,7 @@ class Scope:
     budget: Budget = field(default_factory=Budget)
     draw_keys: Iterator[str] | None = None
     broken: frozenset[str] = frozenset()
+    other_cells: Callable[[], Sequence[Mapping[str, Any]]] = tuple  # the constants of each cell of the grid
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     calls: Mapping[str, Callable[[Scope, Call], Node]] = field(default_factory=dict)
 

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
-from simstudy_tmle.core.guard import RAISING, guarded
+from simstudy_tmle.core.guard import guarded
 from simstudy_tmle.learners.base import Fit, FormulaFit, Task
 from simstudy_tmle.learners.design import Design
 from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
-
-__all__ = ["RAISING", "guarded"]
 
 Predictor = Callable[[Array], Array]
 

@@ -12,6 +12,7 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import RunError, StudyError
 from simstudy_tmle.core.guard import RAISING, stop_on_machine_trouble
 from simstudy_tmle.core.issues import Issues
+from simstudy_tmle.diagnostics.confounding import is_confounded
 from simstudy_tmle.diagnostics.decomposition import Case, decompose
 from simstudy_tmle.diagnostics.empirical import influence_columns
 from simstudy_tmle.diagnostics.reference import Reference, oracle_of
@@ -115,6 +116,8 @@ def _with_truth(
     sd = np.sqrt(max(truth.bound.variance, 0.0) / cell.n) if np.isfinite(truth.bound.variance) else np.nan
     sd_error = truth.bound.error / (2 * cell.n * sd) if sd else 0.0
     constants = {"truth": value, "truth_error": error, "efficient_sd": sd, "efficient_sd_error": sd_error}
+    if is_confounded(cell.process, analysis.estimand):
+        constants["confounded"] = 1.0
     known = {name: np.full(len(replicates), constant) for name, constant in constants.items()}
     return {"replicate": np.array(replicates)} | columns | known
 

@@ -70,6 +70,21 @@ def test_closed_over_values_and_late_imports_count(tmp_path, monkeypatch):
     assert digests[0] == digests[1] != digests[2]
 
 
+@pytest.mark.parametrize("trouble", [MemoryError, FileNotFoundError, ModuleNotFoundError])
+def test_trouble_of_the_machine_is_not_stored(trouble, tmp_path, monkeypatch):
+    @st.learner
+    def needy(x, y):
+        if "BROKEN" in os.environ.get("MACHINE", ""):
+            raise trouble("no such thing")
+        return lambda new: np.full(len(new), y.mean())
+
+    spec = st.load(study(analysis={"outcome": "needy"}, decomposition=False))
+    with monkeypatch.context() as patch, pytest.raises(st.RunError, match=trouble.__name__):
+        patch.setenv("MACHINE", "BROKEN")
+        run(spec, out=tmp_path)
+    assert set(run(spec, out=tmp_path).replicates.status) == {"ok"}
+
+
 def test_a_library_that_does_not_load_is_refused_at_once(monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.raises(st.StudyError, match="pip install lightgbm"):

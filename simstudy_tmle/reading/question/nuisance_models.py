@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from simstudy_tmle.core.errors import InputError, Place, located, nearest, short
 from simstudy_tmle.language.formula import Factor, Formula, compile_formula, split_sides
 from simstudy_tmle.language.nodes import Name, Node, names
 from simstudy_tmle.language.parser import parse
-from simstudy_tmle.language.resolve import Scope
+from simstudy_tmle.language.resolve import Budget, Scope
 from simstudy_tmle.learners.registry import DEFAULT, LEARNERS, SIGNED, Response
 from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.reading.question import learner_params
@@ -28,8 +29,18 @@ def param_value(value: Any, scope: Scope) -> Any:
     if value.startswith("="):
         node = parse(value[1:])
         number = scope.number(node)
-        return int(number) if number.is_integer() and value[1:].strip() != repr(number) else number
+        is_float = value[1:].strip() == repr(number) or (number == 1 and _is_share(node, scope))
+        return int(number) if number.is_integer() and not is_float else number
     return None if value.lower() in ("null", "none") else value
+
+
+def _is_share(node: Node, scope: Scope) -> bool:
+    """To scikit-learn 1 is a count and 1.0 the whole. An expression is a share if elsewhere in the grid it is one."""
+    values = []
+    for constants in scope.other_cells():
+        with suppress(InputError):
+            values.append(replace(scope, constants={**scope.constants, **constants}, budget=Budget()).number(node))
+    return any(0 < value < 1 for value in values) and max(values) <= 1
 
 
 @dataclass(frozen=True)

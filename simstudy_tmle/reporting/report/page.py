@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from simstudy_tmle.core.columns import free_name
 from simstudy_tmle.core.figure_kinds import KINDS
 from simstudy_tmle.core.files import write_text
 from simstudy_tmle.reading.world.words import in_words
@@ -17,7 +18,6 @@ from simstudy_tmle.reporting.figures.catalogue import applicable, draw
 from simstudy_tmle.reporting.report import description
 from simstudy_tmle.reporting.results import Results
 from simstudy_tmle.reporting.summary.causes import PARTS
-from simstudy_tmle.reporting.summary.groups import free_name
 from simstudy_tmle.reporting.tables.contents import details_table, performance_table, replicate_count
 from simstudy_tmle.reporting.tables.layout import arrange
 from simstudy_tmle.reporting.tables.markup import html_text

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from simstudy_tmle.core.columns import TERMS
+from simstudy_tmle.core.columns import EXTRA, TERMS
 from simstudy_tmle.reporting.summary.estimates import Estimates
 from simstudy_tmle.reporting.summary.groups import Groups, Sample
 from simstudy_tmle.reporting.summary.performance import Columns, measure, root
@@ -34,7 +34,7 @@ def extras(estimates: Estimates) -> Columns:
     rows = estimates.groups.rows
     columns: Columns = {}
     for name in rows.names:
-        is_extra = str(name).startswith("extra_") and name not in estimates.groups.keys
+        is_extra = str(name).startswith(EXTRA) and name not in estimates.groups.keys
         if is_extra and pd.api.types.is_numeric_dtype(rows.column(name)):
             sample = _sample(estimates, name)
             columns |= measure(name, sample.mean, sample.mean_error)

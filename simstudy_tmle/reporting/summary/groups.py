@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from simstudy_tmle.core.columns import RESERVED
+from simstudy_tmle.core.columns import RESERVED, free_name
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting.summary.rows import Rows
-
-
-def free_name(name: str, keys: Collection[str]) -> str:
-    """A study's own key keeps its name, and a newer column of that name gets a `_`."""
-    while name in keys:
-        name += "_"
-    return name
 
 
 class Groups:

@@ -85,14 +85,20 @@ def _intervals(estimates: Estimates, sample: Sample) -> Columns:
     return {**columns, **measure("ci_width", width.mean, width.mean_error), "intervals": count}
 
 
-def _partners(keys: pd.DataFrame, reference: object) -> np.ndarray:
-    """For each group, the reference estimator's group in the same setting; -1 for itself, or if there is none."""
+def first_in_setting(keys: pd.DataFrame, wanted: np.ndarray) -> np.ndarray:
+    """For each group, the first `wanted` one that differs from it in the estimator at most; -1 if there is none."""
     others = [key for key in keys if key != "estimator"]
     setting = keys.groupby(others, sort=False, dropna=False).ngroup().to_numpy() if others else np.zeros(len(keys), int)
-    is_reference = keys["estimator"].isin([reference]).to_numpy()
     by_setting = np.full(len(keys), -1)
-    by_setting[setting[is_reference]] = np.flatnonzero(is_reference)
-    return np.where(is_reference, -1, by_setting[setting])
+    settings, firsts = np.unique(setting[wanted], return_index=True)
+    by_setting[settings] = np.flatnonzero(wanted)[firsts]
+    return by_setting[setting]
+
+
+def _partners(keys: pd.DataFrame, reference: object) -> np.ndarray:
+    """For each group, the reference estimator's group in the same setting; -1 for itself, or if there is none."""
+    is_reference = keys["estimator"].isin([reference]).to_numpy()
+    return np.where(is_reference, -1, first_in_setting(keys, is_reference))
 
 
 def _relative_precision(sample: Sample, partner: np.ndarray) -> Columns:

@@ -13,7 +13,7 @@ import numpy as np
 from simstudy_tmle.reporting.summary.diagnostics import sample_sizes
 from simstudy_tmle.reporting.summary.estimates import Estimates
 from simstudy_tmle.reporting.summary.groups import Groups, Sample
-from simstudy_tmle.reporting.summary.performance import Columns, measure
+from simstudy_tmle.reporting.summary.performance import Columns, first_in_setting, measure
 
 FEWEST_REPLICATES = 50
 MOST_KURTOSIS = 9  # of the estimates and of the linear term
@@ -68,12 +68,20 @@ def _controls(estimates: Estimates, linear: np.ndarray, plain: Columns) -> tuple
     # A bound with no stated error, as in the rows of earlier releases, is no known mean.
     square = linear**2 - np.where(np.isnan(sd_error), np.nan, sd**2)
     square -= np.nan_to_num(groups.numbers("linear_term_error")) ** 2
-    held_out = estimates.kept("held_out_term")
+    held_out = _lent(groups, estimates.kept("held_out_term"))
     for control, unit in ((square, plain["sd"] ** 2), (held_out, plain["sd"])):
         sample = Sample(groups, control)
         control[groups.spread((sample.count < groups.sizes) | ~(sample.sd > 1e-8 * unit))] = 0.0
     shared = [np.zeros(len(groups)), groups.largest(2 * sd * sd_error), plain.get("reference_error", 0 * plain["sd"])]
     return [linear, square, held_out], np.nan_to_num(np.column_stack(shared))
+
+
+def _lent(groups: Groups, control: np.ndarray) -> np.ndarray:
+    """An estimator that lacks a control takes that of another in its setting, which saw the same data."""
+    has_it = Sample(groups, control).count == groups.sizes
+    if has_it.all() or not has_it.any():
+        return control
+    return groups.paired(control, np.where(has_it, np.arange(len(groups)), first_in_setting(groups.keys, has_it)))
 
 
 def _equal_sized(groups: Groups, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

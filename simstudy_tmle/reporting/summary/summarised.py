@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from simstudy_tmle.core.columns import free_name
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.selection import Where, selected
-from simstudy_tmle.reporting.summary.groups import Groups, free_name
+from simstudy_tmle.reporting.summary.groups import Groups
 from simstudy_tmle.reporting.summary.marks import SUSPECT
 from simstudy_tmle.reporting.summary.messages import messages
 from simstudy_tmle.reporting.summary.rows import ParquetRows, TableRows

@@ -8,12 +8,12 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from simstudy_tmle.core.columns import RESERVED
+from simstudy_tmle.core.columns import RESERVED, free_name
 from simstudy_tmle.core.errors import InputError, unknown
 from simstudy_tmle.reporting.summary.causes import causes
 from simstudy_tmle.reporting.summary.diagnostics import diagnostics, extras
 from simstudy_tmle.reporting.summary.estimates import Estimates
-from simstudy_tmle.reporting.summary.groups import Groups, free_name
+from simstudy_tmle.reporting.summary.groups import Groups
 from simstudy_tmle.reporting.summary.performance import performance
 from simstudy_tmle.reporting.summary.rows import FrameRows, Rows
 from simstudy_tmle.reporting.summary.sharp import sharp

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy_tmle.core.columns import COMMON, EXTRA, LABELS, Column
+from simstudy_tmle.core.columns import COMMON, EXTRA, LABELS, Column, free_name
 from simstudy_tmle.estimation.registry import method_columns
 from simstudy_tmle.estimation.settings import LEVEL
 from simstudy_tmle.model.analysis import Analysis
@@ -34,15 +34,8 @@ def schema(keys: Mapping[str, Any], extras: Iterable[str] = ()) -> pa.Schema:
     kinds = {int: pa.int64(), float: pa.float64(), str: pa.string()}
     key = {name: kinds[type(value)] for name, value in keys.items()} | dict.fromkeys(LABELS, pa.string())
     columns = (*value_columns(), *map(Column, extras))
-    values = {_beside(keys, column.name): KINDS[column.kind] for column in columns}
+    values = {free_name(column.name, keys): KINDS[column.kind] for column in columns}
     return pa.schema(key | {"replicate": pa.int64()} | values)
-
-
-def _beside(keys: Collection[str], name: str) -> str:
-    """A column gives way to a grid key of its name."""
-    while name in keys:
-        name += "_"
-    return name
 
 
 def extras_of(names: Iterable[str]) -> list[str]:
@@ -62,8 +55,8 @@ def labelled(table: pa.Table, keys: Mapping[str, Any], analysis: Analysis, whole
         "level": analysis[LEVEL],
         "null": estimand.null,
     }
-    constants = {_beside(keys, name): value for name, value in constants.items()} | dict(keys)
-    stored = {_beside(keys, name): table[name] for name in table.column_names}
+    constants = {free_name(name, keys): value for name, value in constants.items()} | dict(keys)
+    stored = {free_name(name, keys): table[name] for name in table.column_names}
     blank = lru_cache(lambda kind: pa.nulls(len(table), kind))
 
     def column(field: pa.Field) -> Any:
