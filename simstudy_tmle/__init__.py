@@ -7,7 +7,7 @@ from simstudy_tmle.core.errors import InputError, RunError, SimstudyError, Study
 from simstudy_tmle.version import __version__
 
 if TYPE_CHECKING:
-    from simstudy_tmle.api import estimate, replay, run, run_share, sample
+    from simstudy_tmle.api import estimate, replay, run, run_share, sample, sample_size
     from simstudy_tmle.core.plugins import distribution, estimator, learner, load_plugin
     from simstudy_tmle.diagnostics.functionals import gateaux, leave_one_out
     from simstudy_tmle.model.study import Study
@@ -38,6 +38,7 @@ __all__ = [
     "run",
     "run_share",
     "sample",
+    "sample_size",
     "summarize",
 ]
 

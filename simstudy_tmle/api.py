@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from simstudy_tmle.core import plugins
 from simstudy_tmle.reading.loading import StudyLike, load, load_again
 from simstudy_tmle.reporting.figures.catalogue import applicable
+from simstudy_tmle.reporting.planning.replicates import counts_for
+from simstudy_tmle.reporting.planning.sample_size import LARGEST_N, Planner
 from simstudy_tmle.reporting.results import Results, read_results
+from simstudy_tmle.reporting.summary.replayed import differences
 from simstudy_tmle.runner import single
 from simstudy_tmle.runner.plan import Shard
 from simstudy_tmle.runner.progress import Progress
@@ -45,7 +49,7 @@ def run(
 
     loaded = load(study, None if replicates is None else {"replicates": replicates}, data=data)
     voice = Progress(progress)
-    finished = execute(loaded, out, jobs, scheduler, voice, publish)
+    finished = execute(loaded, out, jobs, scheduler, voice, publish, counts_for)
     results = made[0] if made else Results(**vars(finished))
     if progress:
         for warning in results.warnings():
@@ -57,7 +61,7 @@ def run_share(
     study: StudyLike, shard: str, out: PathLike, jobs: int | None = None, *, scheduler: str | None = None
 ) -> None:
     """Compute share `"I/K"` of a study into `out`. A plain `run` afterwards gathers the shares."""
-    execute_share(load(study), Shard.parse(shard), out, jobs, scheduler, Progress())
+    execute_share(load(study), Shard.parse(shard), out, jobs, scheduler, Progress(), counts_for)
 
 
 def sample(
@@ -93,9 +97,31 @@ def replay(
 ) -> pd.DataFrame:
     """Compute one replicate's rows again in this process. What a learner or plugin raises is not caught.
 
-    `data` is the study's data file or data frame, if it has one.
+    `data` is the study's data file or data frame, if it has one. It warns if a row is not the stored one.
     """
     if not isinstance(results, Results):
         results = read_results(results)
     plugins.require(results.manifest.get("plugins", ()))
-    return single.replay_rows(load_again(results.study_text, results.manifest, data), replicate, where or {})
+    rows = single.replay_rows(load_again(results.study_text, results.manifest, data), replicate, where or {})
+    if changed := differences(results, rows):
+        cause = "code or versions have changed, or a plugin has random numbers that no seed reaches"
+        warnings.warn("\n  ".join([f"the replay differs from the stored rows; {cause}:", *changed[:10]]), stacklevel=2)
+    return rows
+
+
+def sample_size(
+    study: StudyLike,
+    target: float = 0.8,
+    *,
+    where: Mapping[str, Any] | None = None,
+    replicates: int | None = None,
+    max_n: int = LARGEST_N,
+    jobs: int | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """The n at which each estimator reaches a power, in each setting of the study's other grid keys and scenarios.
+
+    Returns `n`, its 95% Monte Carlo interval from `n_lower` to `n_upper`, and a `note`. Where no n up to `max_n` will
+    do, they are empty and the note says why. `replicates` is the size of the last trial; by default 1,000 to 6,000.
+    """
+    return Planner(load(study), target, replicates, max_n, jobs, Progress(progress)).table(where or {})

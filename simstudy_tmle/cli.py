@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -149,6 +150,31 @@ def check(
 
 
 @app.command()
+def power(
+    study: StudyName,
+    target: Annotated[float, typer.Option(metavar="P", help="The power to reach.")] = 0.8,
+    replicates: Annotated[
+        int | None, typer.Option(metavar="R", help="The size of the last trial.  [default: 1,000 to 6,000]")
+    ] = None,
+    max_n: Annotated[int, typer.Option(metavar="N", help="The largest n to try.")] = 100_000,
+    format: Annotated[str, typer.Option(metavar="table|csv|markdown|latex")] = "table",
+    where: Where = None,
+    jobs: Jobs = None,
+    settings: Sets = None,
+    plugins: Plugins = None,
+    data: Data = None,
+) -> None:
+    """Find the n at which each estimator reaches a power."""
+    loaded = _study(study, settings, plugins, data)
+    from simstudy_tmle import api
+    from simstudy_tmle.reporting.tables.render import check_format, render_sizes
+
+    check_format(format)
+    sizes = api.sample_size(loaded, target, where=_pairs(where), replicates=replicates, max_n=max_n, jobs=jobs)
+    print(render_sizes(sizes, target, format).rstrip("\n"))
+
+
+@app.command()
 def sample(
     study: StudyName,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.")],
@@ -186,9 +212,12 @@ def replay(
     from simstudy_tmle import api
 
     _load_plugins(plugins)
-    rows = api.replay(folder, replicate, _pairs(where), data=data)
+    with warnings.catch_warnings(record=True) as caught:
+        rows = api.replay(folder, replicate, _pairs(where), data=data)
     for _, row in rows.iterrows():
         print("\n".join(f"{name:<23} {value}" for name, value in row.dropna().items() if str(value)), end="\n\n")
+    for warning in caught:
+        print(f"warning: {warning.message}", file=sys.stderr)
     raise typer.Exit(int((rows["status"] == "failed").any()))
 
 

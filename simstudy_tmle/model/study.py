@@ -52,9 +52,20 @@ class DataSource:
     given: Any = None
 
 
+@dataclass(frozen=True)
+class Precision:
+    """The Monte Carlo errors to reach, by measure, and the size of the pilot that finds the replicates for them."""
+
+    errors: dict[str, float]
+    pilot: int
+
+
 @dataclass(frozen=True, repr=False)
 class Study:
-    """`text` is the study file with overrides applied, and `data` the same as plain values."""
+    """`text` is the study file with overrides applied, and `data` the same as plain values.
+
+    With `until`, `replicates` is the most that a cell may get, until a run's pilot has set the `counts` of the cells.
+    """
 
     name: str
     title: str
@@ -65,6 +76,13 @@ class Study:
     text: str
     data: dict[str, Any]
     source: DataSource = field(default_factory=DataSource)
+    until: Precision | None = None
+    counts: tuple[int, ...] = ()
+
+    @property
+    def sized_cells(self) -> list[tuple[Cell, int]]:
+        """Each cell with its number of replicates."""
+        return list(zip(self.cells, self.counts or [self.replicates] * len(self.cells), strict=True))
 
     @property
     def data_file(self) -> DataFile | None:
@@ -77,7 +95,7 @@ class Study:
 
     @property
     def rows(self) -> int:
-        return self.replicates * sum(len(cell.analyses) for cell in self.cells)
+        return sum(count * len(cell.analyses) for cell, count in self.sized_cells)
 
     def __repr__(self) -> str:
         return f"<Study {self.name}: {len(self.cells)} cells, {self.replicates:,} replicates, {self.rows:,} rows>"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,10 +35,17 @@ LARGEST_DEFAULT_SIZE = 2**20
 
 class CellBuilder:
     def __init__(
-        self, spec: StudySpec, seed: int, cohort: Cohort | None, document: Document, problems: Problems
+        self,
+        points: list[Point],
+        spec: StudySpec,
+        seed: int,
+        cohort: Cohort | None,
+        document: Document,
+        problems: Problems,
     ) -> None:
         self.spec, self.seed, self.document, self.problems = spec, seed, document, problems
         self.worlds = Worlds(spec, seed, cohort, document)
+        self.all_constants = cache(lambda: [self.worlds.constants_at(point) for point in points])
         self.examples: dict[Process, Examples] = {}
 
     def cell(self, point: Point, grid_keys: list[str]) -> Cell | None:
@@ -45,6 +54,7 @@ class CellBuilder:
         if (found := self.worlds.at(point, self.problems)) is None:
             return None
         process, scope, solved = found[0].process, found[0].scope, found[1]
+        scope = replace(scope, other_cells=self.all_constants)
         decomposition = self._decomposition(n, scope)
         if process is None:
             proofread(self.spec, scope, self.document, self.problems)

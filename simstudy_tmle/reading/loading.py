@@ -8,16 +8,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from simstudy_tmle.core.errors import InputError, Place, Problem, Problems, StudyError, located, nearest
+from simstudy_tmle.core.columns import MEASURES
+from simstudy_tmle.core.errors import InputError, Place, Problem, Problems, StudyError, located, nearest, unknown
 from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.model.study import Cell, DataSource, Study
+from simstudy_tmle.model.study import Cell, DataSource, Precision, Study
 from simstudy_tmle.reading.cells import CellBuilder
 from simstudy_tmle.reading.examples import shipped
 from simstudy_tmle.reading.file.document import Document, plain, read_yaml
 from simstudy_tmle.reading.file.overrides import apply_overrides
-from simstudy_tmle.reading.file.schema import StudySpec
+from simstudy_tmle.reading.file.schema import ReplicatesSpec, StudySpec
 from simstudy_tmle.reading.file.validation import validate
 from simstudy_tmle.reading.file.yaml_text import as_yaml
 from simstudy_tmle.reading.world.cohort import Cohort, read_cohort
@@ -119,14 +120,31 @@ def _find(study: str | PathLike[str]) -> Path:
 
 
 def whole_number(text: str, key: str, least: int, document: Document, problems: Problems) -> int:
-    with problems.at(document.place(key)):
+    with problems.at(document.place(*key.split("."))):
         value = int(text) if text.isascii() and text.isdigit() and len(text) < 100 else Scope().whole(parse(text))
         if value < least:
             raise InputError(f"{key} must be {least} or more, not {value}")
-        if key == "replicates":
-            enforce(key, value)
+        if key.startswith("replicates"):
+            enforce("replicates", value)
         return value
     return least
+
+
+def _replicates(spec: ReplicatesSpec, document: Document, problems: Problems) -> tuple[int, Precision | None]:
+    if "written" in spec.model_fields_set:
+        return whole_number(spec.written, "replicates", 1, document, problems), None
+    if not spec.until and not document.lost("replicates"):
+        problems.add(document.place("replicates"), "write a number, or such as {until: {coverage: 0.005}, max: 50000}")
+    errors = {}
+    for name, text in spec.until.items():
+        with problems.at(document.place("replicates", "until", name)):
+            if name not in MEASURES:
+                raise InputError(unknown("measure", name, MEASURES))
+            errors[name] = Scope().number(parse(text))
+            if errors[name] <= 0:
+                raise InputError(f"a Monte Carlo error must be above 0, not {errors[name]:g}")
+    most = whole_number(spec.max, "replicates.max", 1, document, problems)
+    return most, Precision(errors, min(whole_number(spec.pilot, "replicates.pilot", 20, document, problems), most))
 
 
 def _build(
@@ -139,7 +157,7 @@ def _build(
         apply_overrides(document, overrides, problems)
     spec = validate(StudySpec, document, problems)
     seed = whole_number(spec.seed, "seed", 0, document, problems)
-    replicates = whole_number(spec.replicates, "replicates", 1, document, problems)
+    replicates, until = _replicates(spec.replicates, document, problems)
     cohort = None
     with problems.at(document.place("dgp", "data")):
         if spec.dgp.data:
@@ -152,7 +170,9 @@ def _build(
     problems.raise_any()
     notices = (text for cell in cells for text in cell.notices)
     name, text = spec.name or name, document.text or as_yaml(document.data)
-    return Study(name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), text, document.data, source)
+    return Study(
+        name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), text, document.data, source, until
+    )
 
 
 def _cells(
@@ -165,7 +185,7 @@ def _cells(
         if "base" in spec.dgp.variants:
             problems.add(document.place("dgp", "variants", "base"), "'base' is the process as written; rename it")
         keys = list(dict.fromkeys(key for point in points for key in point))
-        builder = CellBuilder(spec, seed, cohort, document, problems)
+        builder = CellBuilder(points, spec, seed, cohort, document, problems)
         cells: dict[str, Cell] = {}
         failures = 0
         for point in points:

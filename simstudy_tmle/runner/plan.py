@@ -106,10 +106,11 @@ class Task:
         return [] if self.deaths else [replace(self, deaths=1)]
 
 
-def missing_work(study: Study, parts: Parts, wanted: range) -> list[Task]:
+def missing_work(study: Study, parts: Parts, shard: Shard) -> list[Task]:
     """The analyses that lack the same replicates go together, so that they share data and fits."""
     work = []
-    for cell in study.cells:
+    for cell, count in study.sized_cells:
+        wanted = shard.replicates(count)
         gaps = {analysis: parts.missing(series_fingerprint(cell, analysis), wanted) for analysis in cell.analyses}
         edges = sorted({edge for ranges in gaps.values() for gap in ranges for edge in (gap.start, gap.stop)})
         for start, stop in pairwise(edges):

@@ -185,6 +185,8 @@ def _size(study: Study, references: Sequence[Reference], jobs: int) -> Iterator[
         + " x ".join(f"{count:,} {word}{'s' * (count != 1)}" for word, count in counts.items())
         + f" = {study.rows:,} rows"
     )
+    if study.until:
+        yield f"  That is the most: a pilot of {study.until.pilot:,} replicates sets each cell's number."
     largest = max(study.cells, key=lambda cell: cell.n)
     for analysis in {
         (each.scenario, each.estimator): each for each in largest.analyses if refits(largest, each)

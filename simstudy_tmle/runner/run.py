@@ -6,7 +6,7 @@ import errno
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,9 @@ from simstudy_tmle.runner.store.parts import DamagedPart, Parts
 
 PathLike = str | os.PathLike[str]
 
+# From a study with `until` and the rows of its pilot, each cell's number of replicates and any notices.
+Sizer = Callable[[Study, pa.Table], tuple[tuple[int, ...], list[str]]]
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -45,10 +48,12 @@ def execute(
     scheduler: str | None = None,
     progress: Progress | None = None,
     publish: Callable[[Finished], None] = lambda _: None,
+    sizer: Sizer | None = None,
 ) -> Finished:
     """`publish` writes what is made from the rows, while no other run can change the folder."""
     with _disk_errors(out):
         run = _Run(study, out, jobs, scheduler, progress)
+        run.set_counts(sizer)
         for count in run.folder.share_counts() if run.folder else ():
             if missing := run.missing_shares(count):
                 run.progress.notice(f"{missing}, so this run computes what is left")
@@ -68,16 +73,18 @@ def execute_share(
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: Progress | None = None,
+    sizer: Sizer | None = None,
 ) -> None:
     with _disk_errors(out):
         run = _Run(study, out, jobs, scheduler, progress)
         assert run.folder
+        run.set_counts(sizer)
         run.compute(shard, f"it is being run in {shard.count} shares; a run without --shard gathers them")
         run.folder.note_shares(shard.count)
         missing = run.missing_shares(shard.count)
         then = f"{missing} here" if missing else "all shares are here"
         run.progress.notice(f"share {shard.index} of {shard.count} is done; {then}; a run without --shard gathers them")
-        if not run.folder.current(study_fingerprint(study)):
+        if not run.folder.current(study_fingerprint(run.study)):
             run.folder.mark_unfinished(study, f"{then}; a run without --shard gathers them")
 
 
@@ -123,22 +130,39 @@ class _Run:
         self.started, self.timings = time.perf_counter(), {"truths": 0.0, "replicates": 0.0}
         self.notices = list(study.notices)
 
+    def set_counts(self, sizer: Sizer | None) -> None:
+        """Run the pilot of a study that asks for a precision. Every share runs it whole, and gets the same counts."""
+        study = self.study
+        if not study.until:
+            return
+        assert sizer
+        self.study = replace(study, replicates=study.until.pilot)
+        self.progress.status(f"{study.name}: a pilot of {study.until.pilot:,} replicates sets each cell's number")
+        for _ in range(100):
+            self.compute(Shard(), "its pilot was stopped or is still going; the same command goes on with it")
+            with suppress(DamagedPart):
+                counts, notices = sizer(study, pa.concat_tables(gather(self.study, self.parts)))
+                self.study, self.notices = replace(study, replicates=max(counts), counts=counts), self.notices + notices
+                return
+        raise RunError("the parts of the pilot keep turning out damaged; check the disk")
+
     def missing_shares(self, count: int) -> str:
-        gaps = {
-            task.replicates for task in missing_work(self.study, self.parts, Shard().replicates(self.study.replicates))
-        }
-        shares = ((index, Shard(index, count).replicates(self.study.replicates)) for index in range(1, count + 1))
-        missing = [
-            str(i) for i, own in shares if any(max(gap.start, own.start) < min(gap.stop, own.stop) for gap in gaps)
-        ]
+        counts = {id(cell): total for cell, total in self.study.sized_cells}
+        gaps = {(task.replicates, counts[id(task.cell)]) for task in missing_work(self.study, self.parts, Shard())}
+
+        def is_missing(shard: Shard) -> bool:
+            owned = ((gap, shard.replicates(total)) for gap, total in gaps)
+            return any(max(gap.start, own.start) < min(gap.stop, own.stop) for gap, own in owned)
+
+        missing = [str(index) for index in range(1, count + 1) if is_missing(Shard(index, count))]
         listed = ", ".join(missing[:30]) + ", ..." * (len(missing) > 30)
         if not missing:
             return ""
         return f"shares {listed} of {count} are missing" if missing[1:] else f"share {listed} of {count} is missing"
 
     def compute(self, shard: Shard, unfinished: str) -> None:
-        study, wanted = self.study, shard.replicates(self.study.replicates)
-        work, start = missing_work(study, self.parts, wanted), time.perf_counter()
+        study = self.study
+        work, start = missing_work(study, self.parts, shard), time.perf_counter()
         cells = {id(task.cell): task.cell for task in work}
         with self.progress.showing(f"{study.name}: setting up, which derives the true values"):
             references = dict(zip(cells, references_of(_lacking(cell, work) for cell in cells.values()), strict=True))
@@ -153,7 +177,7 @@ class _Run:
         for notice in self.notices:
             self.progress.notice(notice)
         self.timings["truths"] += (begun := time.perf_counter()) - start
-        total = study.rows // study.replicates * len(wanted)
+        total = sum(len(cell.analyses) * len(shard.replicates(count)) for cell, count in study.sized_cells)
         new = sum(task.rows for task in work)
         self.progress.status(f"{study.name}: {total:,} rows; {total - new:,} reused, {new:,} to compute")
         if work:

@@ -11,7 +11,7 @@ from simstudy_tmle.core.arrays import Array, expit_of_minus, extremes, logit, to
 from simstudy_tmle.learners.base import Sensitivities, Task, own_fold
 from simstudy_tmle.learners.design import Design
 from simstudy_tmle.learners.glm import careful, newton
-from simstudy_tmle.learners.glm.families import Family
+from simstudy_tmle.learners.glm.families import VARIANCES, Family
 from simstudy_tmle.learners.glm.likelihoods import General, Likelihood, Logistic, Rough
 from simstudy_tmle.learners.glm.linear_algebra import ALIASED, gram, project, solve, unexplained
 from simstudy_tmle.learners.glm.linear_fit import LinearFit
@@ -19,6 +19,7 @@ from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 WORTH_SORTING = 30  # folds times columns, past which sorting the rows by fold costs less than it saves
+MOST_REWEIGHTINGS = 100
 ROWS_PER_COLUMN = 40
 # Shares by which responses are moved to their mean. That makes the edge of a family's range repel the fit, so ever
 # smaller ones lead to a maximum on the edge, as in an interior-point method.
@@ -110,16 +111,33 @@ class Glm(LinearFit):
 
     def _try_from_responses(self, likelihood: General, solution: newton.Solution, wanted: Array) -> None:
         """There may be several maxima. Start also as textbook reweighting does, and keep the higher one."""
-        near = self.family.link.predictor((self.response + likelihood.level) / 2)
-        residual, weight, _, expected = self.family.terms(near, self.response)
-        mass = likelihood.weights * np.isfinite(near)
-        moments = project(self.basis.matrix, weighted(mass, expected * near + residual * weight))
-        start = solve(gram(self.basis.matrix, weighted(mass, expected)), moments, solution.kept)
+        start = self._reweighted(likelihood, solution.kept, wanted)
         wanted = wanted & np.isfinite(likelihood.loss(start))
         other = self._maximise(likelihood, start, wanted, None, solution.kept)
         gain = likelihood.loss(solution.coefficients) - likelihood.loss(other.coefficients)
         better = wanted & ~other.unconverged & (solution.unconverged | (gain > 1e-8 * self.task.count[..., 0]))
         solution.coefficients[better], solution.unconverged[better] = other.coefficients[better], False
+
+    def _reweighted(self, likelihood: General, kept: Array, wanted: Array) -> Array:
+        """The best point that undamped reweighting visits. It may leap into another basin, as careful steps cannot."""
+        matrix, mass, trained = self.basis.matrix, likelihood.weights, self.task.train
+        middle = np.vecdot(trained, self.response)[..., None] / np.maximum(self.task.count, 1)
+        predictor = self.family.link.predictor((self.response + middle) / 2)
+        best, least = np.full(kept.shape, np.nan), np.full(wanted.shape, np.inf)
+        previous, active = least, wanted.copy()
+        for _ in range(MOST_REWEIGHTINGS):
+            mean, slope = self.family.link.mean(predictor), self.family.slope(predictor)
+            weights = weighted(mass * np.isfinite(predictor), slope**2 / VARIANCES[self.family.name](mean)[0])
+            moments = project(matrix, weighted(weights, predictor + (self.response - mean) / slope))
+            coefficients = solve(gram(matrix, weights), moments, kept)
+            predictor, loss = coefficients @ matrix, likelihood.loss(coefficients)
+            better = active & (loss < least)
+            best[better], least = coefficients[better], np.where(better, loss, least)
+            active &= np.isfinite(coefficients).all(axis=-1) & ~(abs(loss - previous) < 1e-6 * self.task.count[..., 0])
+            previous = loss
+            if not active.any():
+                break
+        return best
 
     def _from_inside(self, likelihood: General, start: Array, solution: newton.Solution, wanted: Array) -> None:
         """Mend the fits whose maximum lies on the edge of the range, where steps come to a halt short of it."""

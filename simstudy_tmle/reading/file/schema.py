@@ -213,12 +213,21 @@ class Question(Section):
     ] = Field(default={}, min_length=1)
 
 
+class ReplicatesSpec(Section):
+    """As many replicates in each cell as some Monte Carlo errors need."""
+
+    written: Text = ""
+    until: dict[str, Text] = Field(default={}, description="The Monte Carlo error to reach, by measure")
+    max: Text = Field(default="50000", description="The most replicates of a cell")
+    pilot: Text = Field(default="200", description="The replicates from which the counts are set")
+
+
 class StudySpec(Question):
     """A simulation study of causal estimators."""
 
     name: Text = ""
     title: Text = ""
-    replicates: Text
+    replicates: Annotated[ReplicatesSpec, _as_mapping("written", ReplicatesSpec | str | float)]
     dgp: Dgp
     grid: Annotated[list[Grid], Field(min_length=1), _one_or_more(Grid)] = Field(
         description="n, any parameter and variant, crossed; a list of grids is their union"
@@ -233,5 +242,6 @@ def json_schema() -> dict[str, Any]:
     schema = StudySpec.model_json_schema()
     del schema["$defs"]["ModelSpec"]["properties"]["written"]
     schema["$defs"]["ModelSpec"]["properties"]["learner"]["description"] = f"{', '.join(LEARNERS)} or sklearn.*"
+    del schema["$defs"]["ReplicatesSpec"]["properties"]["written"]
     del schema["$defs"]["DecompositionSpec"]["properties"]["enabled"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "simstudy_tmle study"}

@@ -43,12 +43,7 @@ class Worlds:
     def at(self, point: Point, problems: Problems) -> tuple[World, dict[str, float]] | None:
         """The world and its solved parameters, or None if those have no solution."""
         n, variant = point["n"][0], point.get("variant", ("base",))[0]
-        written = {
-            name: point[name]
-            if name in point and name not in ("n", "variant")
-            else (value, self.document.place("dgp", "parameters", name))
-            for name, value in self.spec.dgp.parameters.items()
-        }
+        written = self._written(point)
         if (solved := self._solved(written, variant, n, problems)) is None:
             return None
         scope = self._parameters(written, solved, n, problems)
@@ -57,6 +52,20 @@ class Worlds:
         if key not in self._worlds:
             self._worlds[key] = self._build(scope, variant, problems)
         return _of_size(self._worlds[key], n), solved
+
+    def _written(self, point: Point) -> Written:
+        return {
+            name: point[name]
+            if name in point and name not in ("n", "variant")
+            else (value, self.document.place("dgp", "parameters", name))
+            for name, value in self.spec.dgp.parameters.items()
+        }
+
+    def constants_at(self, point: Point) -> Mapping[str, Any]:
+        """For telling shares from counts, so a parameter that is written `1.0` is taken as another share, a half."""
+        written = self._written(point)
+        halves = {name: 0.5 for name, (value, _) in written.items() if repr(value) == "1.0"}
+        return self._parameters(written, halves, point["n"][0], Problems()).constants
 
     def _parameters(self, written: Written, solved: Mapping[str, float], n: int, problems: Problems) -> Scope:
         values = {name: (solved.get(name, value), place) for name, (value, place) in written.items()}

@@ -90,12 +90,13 @@ def _fault(recorded: str | None, found: str | None) -> str | None:
 def _rerun(folder: Path, manifest: Manifest, jobs: int | None, data: Any) -> Results:
     # Imported here, since making an archive needs neither.
     from simstudy_tmle.reading.loading import load_again
+    from simstudy_tmle.reporting.planning.replicates import counts_for
     from simstudy_tmle.runner.run import execute
 
     plugins.require(manifest.get("plugins", ()))
     path = folder / "study.yaml"
     study = load_again(path.read_text(encoding="utf-8-sig"), manifest, data, str(path))
-    finished = execute(study, out=None, jobs=jobs)
+    finished = execute(study, out=None, jobs=jobs, sizer=counts_for)
     return Results(finished.manifest, finished.study_text, table=finished.table)
 
 

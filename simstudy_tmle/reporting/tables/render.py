@@ -8,7 +8,7 @@ from simstudy_tmle.core.errors import InputError, shorten, unknown
 from simstudy_tmle.reporting.summary.summarised import Summarised
 from simstudy_tmle.reporting.tables.contents import Names, chosen_measures, details_table, performance_table, place_keys
 from simstudy_tmle.reporting.tables.latex import latex_text
-from simstudy_tmle.reporting.tables.layout import heading, positions
+from simstudy_tmle.reporting.tables.layout import NOTES, Cell, Column, Table, heading, positions
 from simstudy_tmle.reporting.tables.markup import markdown_text
 from simstudy_tmle.reporting.tables.rounding import label
 from simstudy_tmle.reporting.tables.spreadsheet import csv_text
@@ -24,8 +24,7 @@ def render(
     results: Summarised, format: str = "table", measures: Names = None, across: Names = None, down: Names = None
 ) -> str:
     """`measures` are columns of the summary; `across` and `down` are keys. Each is a list, or text with commas."""
-    if format not in FORMATS:
-        raise InputError(unknown("table format", format, FORMATS))
+    check_format(format)
     if format == "csv":
         return csv_text(_csv_frame(results, measures, across, down))
     parts = [WRITERS[format](performance_table(results, measures, across, down))]
@@ -34,6 +33,26 @@ def render(
     if format == "table" and results.summary()[["failed", "warned"]].to_numpy().any():
         parts.append(_message_text(results.messages()))
     return "\n".join(parts)
+
+
+def check_format(format: str) -> None:
+    if format not in FORMATS:
+        raise InputError(unknown("table format", format, FORMATS))
+
+
+def render_sizes(sizes: pd.DataFrame, target: float, format: str = "table") -> str:
+    """The answer of `sample_size`, with its notes as footnotes."""
+    if format == "csv":
+        return csv_text(sizes)
+    *keys, n, lower, upper, note = sizes.columns
+    keys = [key for key in keys if key in ("estimator", "estimand") or sizes[key].nunique() > 1]
+    marks = {text: str(number) for number, text in enumerate(filter(None, sizes[note].unique()), 1)}
+    columns = [Column((), name, [Cell(label(value)) for value in sizes[name]]) for name in (n, lower, upper)]
+    if marks:
+        columns.append(Column((), NOTES, [Cell(marks.get(text, "")) for text in sizes[note]]))
+    stubs = [tuple(map(label, row)) for row in sizes[keys].itertuples(index=False)]
+    footnotes = ["n lower and n upper are a 95% Monte Carlo interval.", *(f"{marks[text]}: {text}." for text in marks)]
+    return WRITERS[format](Table(keys, stubs, columns, f"Sample sizes for a power of {target:g}", footnotes))
 
 
 def coverage_keys(results: Summarised) -> list[str]:

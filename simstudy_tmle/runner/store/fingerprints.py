@@ -76,4 +76,4 @@ def study_fingerprint(study: Study) -> str:
         for cell in study.cells
         for each in cell.analyses
     ]
-    return _digest(study.name, study.title, study.replicates, series)
+    return _digest(study.name, study.title, study.counts or study.replicates, series)

@@ -67,21 +67,21 @@ def labelled(table: pa.Table, keys: Mapping[str, Any], analysis: Analysis, whole
     return pa.Table.from_arrays([column(field) for field in whole], schema=whole)
 
 
-def _series(study: Study, cell: Cell, analysis: Analysis, parts: Parts) -> Iterator[pa.Table]:
+def _series(cell: Cell, count: int, analysis: Analysis, parts: Parts) -> Iterator[pa.Table]:
     """In the order of the replicates, a part at a time."""
-    for replicates, part in parts.cover(series_fingerprint(cell, analysis), range(1, study.replicates + 1)):
+    for replicates, part in parts.cover(series_fingerprint(cell, analysis), range(1, count + 1)):
         table = parts.read(part)
         assert part
         yield table.slice(replicates.start - part.replicates.start, len(replicates))
 
 
 def gather(study: Study, parts: Parts) -> Iterator[pa.Table]:
-    series = [(cell, analysis) for cell in study.cells for analysis in cell.analyses]
-    of_plugins = (table for cell, each in series if each.plugin for table in _series(study, cell, each, parts))
+    series = [(cell, count, analysis) for cell, count in study.sized_cells for analysis in cell.analyses]
+    of_plugins = (table for cell, count, each in series if each.plugin for table in _series(cell, count, each, parts))
     whole = schema(study.cells[0].keys, extras_of(name for table in of_plugins for name in table.column_names))
     waiting, count = [], 0
-    for cell, analysis in series:
-        for table in _series(study, cell, analysis, parts):
+    for cell, replicates, analysis in series:
+        for table in _series(cell, replicates, analysis, parts):
             waiting.append(labelled(table, cell.keys, analysis, whole))
             if (count := count + len(table)) >= ROWS_AT_ONCE // 2:
                 yield pa.concat_tables(waiting)

@@ -1,0 +1,1 @@
+"""How many replicates a precision needs, and how many rows a power needs."""
