@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import BINARY, POINT, assert_same_rows, rows, run, study
+from reporting.synthetic import make_results, make_rows
 from scipy.stats import norm, t
-from synthetic import make_results, make_rows
 
 import simstudy_tmle as st
 from simstudy_tmle.reporting.archive.freeze import archive
