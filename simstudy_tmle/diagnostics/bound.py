@@ -41,7 +41,7 @@ ENOUGH = ((5e-4, 0), (2e-3, 2**16), (1e-2, 2**18))
 LARGEST_ERROR = 0.05
 LEAST_GAP = 1e-11  # the probability of rows without overlap that is more than the rounding of a propensity to 0 or 1
 
-NO_OVERLAP = "it is infinite, because some rows have no chance of a treatment that the estimand needs"
+NO_OVERLAP = "it is infinite, because some rows have no chance of the treatment, or the place in a trial, that it needs"
 TOO_HEAVY = "it is infinite, or rests on rows too rare to find, because of extreme weights or heavy tails"
 
 

@@ -13,7 +13,7 @@ from simstudy_tmle.core.errors import AlreadyReported, InputError, Place, locate
 from simstudy_tmle.core.limits import LIMITS
 from simstudy_tmle.estimands.descriptive import VariableMean
 from simstudy_tmle.estimands.regime_mean import RegimeMean
-from simstudy_tmle.estimands.shift_checks import check_shift
+from simstudy_tmle.estimands.support import check_overlap, check_shift
 from simstudy_tmle.language.calls import bind
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.functions import COMPARISONS
@@ -180,6 +180,8 @@ class Question:
                 response = None
             else:
                 horizon, binary = last_step(response, layout) + 1, self.examples.is_binary(response)
+        if layout.participation and self.examples.process:
+            check_overlap(among, self.examples.rows, self.examples.process)
         mean = RegimeMean(layout, regime, horizon, binary, among, response)
         changes_nothing = all(
             rule == Name(str(step.treatment)) for rule, step in zip(regime.rules, layout.steps, strict=True)

@@ -97,7 +97,7 @@ def test_a_grid_key_may_have_the_name_of_a_newer_column():
 
 HIDDEN = {"u": "normal(0, 1)", "x": "u > 0", "a": "bernoulli(expit(u))", "y": "normal(a + u, 1)"}
 DOSE = {"x": "normal(0, 1)", "a": "uniform(0, 2)", "y": "normal(a + x, 1)"}
-TRIAL = {"x": "normal(0, 1)", "s": "bernoulli(0.5 * (x > 0))", "a": "bernoulli(0.5)", "y": "normal(a*x, 1)"}
+TRIAL = {"x": "normal(0, 1)", "s": "x > 0", "a": "bernoulli(0.5)", "y": "normal(a*x, 1)"}
 NO_PUSH = {"z": "bernoulli(0.5)", "a": "bernoulli(0.4)", "y": "normal(a, 1)"}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array, masked
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.estimation.estimate import Estimate
+from simstudy_tmle.estimation.functional import parts_of
 from simstudy_tmle.estimation.inference.coefficients import Combination, set_error
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import Method, register
@@ -58,6 +59,8 @@ class Regression(Method):
             return "it needs a treatment and one outcome"
         if any(mean.response for mean in estimand.means if mean.layout == layout):
             return "its response is the outcome"
+        if estimand.parts and all(part.is_descriptive for part in parts_of(estimand)):
+            return "a coefficient is no summary of one variable"
         if analysis[TRIM] and not (layout.is_point_treatment and layout.steps[0].levels == 2):
             return "trim needs one binary treatment"
         if not analysis.by_need:

@@ -31,6 +31,7 @@ from simstudy_tmle.process.operators.policy import Policy
 from simstudy_tmle.process.operators.shifting import ShiftingPolicy
 from simstudy_tmle.process.rows import Rows
 
+NO_CHANCE = 1e-8  # a separated fit stops closer to 0 than this
 INFINITE_WEIGHT = "a row has probability 0 of what happened to it, so its weight is infinite; set clip"
 
 
@@ -108,6 +109,10 @@ def checked_weights(nuisances: Nuisances, analysis: Analysis, mean: Mean, issues
     for index in range(mean.horizon):
         infinite = ~np.isfinite(weights.observed(nuisances.rows, index).sum(axis=-1))
         issues.fail(infinite, INFINITE_WEIGHT)
+    if mean.layout.participation and weights.laws[0]:
+        inside = weights.subgroup.members(nuisances.rows) > 0 if weights.subgroup else True
+        is_outside = weights.laws[0][0].probability(nuisances.rows) < NO_CHANCE
+        issues.warn(is_outside & inside, "there is no overlap: some target rows have no chance of being in the trial")
     if analysis[TRIM]:
         nobody = weights.carried(nuisances.rows, mean.horizon - 1).sum(axis=-1) == 0
         issues.fail(nobody, f"trim leaves no row that follows the regime '{mean.regime.name}'")

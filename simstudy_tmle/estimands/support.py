@@ -1,4 +1,4 @@
-"""Whether a shift has a density ratio, judged on some example rows."""
+"""Whether the data can say anything about a shift or a target population, judged on some example rows."""
 
 from __future__ import annotations
 
@@ -8,13 +8,25 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.diagnostics.reference import oracle_of
 from simstudy_tmle.estimation.weighting.laws import Law, true_law
-from simstudy_tmle.language.nodes import draws
+from simstudy_tmle.language.evaluate import evaluate
+from simstudy_tmle.language.nodes import Node, Number, draws
 from simstudy_tmle.model.layout import Process, Regime, Step
 from simstudy_tmle.process.operators.shifting import ShiftingPolicy
 from simstudy_tmle.process.oracle import Underivable
 from simstudy_tmle.process.rows import Rows
 
 MOST_BEYOND = 0.05  # the share of rows that may be shifted past all that the data hold, as in the tail of a normal law
+
+
+def check_overlap(among: Node | None, rows: Rows, process: Process) -> None:
+    """Some of a target population may have no chance of being in the trial, as a study may intend, but not all."""
+    try:
+        [chance] = oracle_of(process).participation()
+    except Underivable:
+        return
+    inside = np.broadcast_to(evaluate(among or Number(1.0), rows), rows.shape) != 0
+    if inside.any() and not chance(rows)[inside].any():
+        raise InputError("there is no overlap: no row of the target population has any chance of being in the trial")
 
 
 def check_shift(regime: Regime, rows: Rows, process: Process | None) -> None:
