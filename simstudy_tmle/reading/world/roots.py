@@ -13,6 +13,8 @@ from simstudy_tmle.core.arrays import Array
 # (left, right or error; equation). None where the values are invalid.
 Sides = Callable[[Array], Array | None]
 
+Trial = tuple[float, float]  # one unknown, and the gap between the sides there
+
 TOLERANCE = 1e-9  # as a share of the sides
 STARTS = (0.0, 0.5, 0.05, 2.0, -0.5, 10.0, -3.0)
 MOST_STEPS = 40
@@ -99,7 +101,7 @@ class Search:
             found = self.at(np.array([value]))
             return np.nan if found is None else float(found[0, 0] - found[1, 0])
 
-        for low, high in self._sign_changes(gap):
+        for low, high in _sign_changes(gap):
             try:
                 point = np.array([brentq(gap, low, high, xtol=1e-13, disp=False)])
             except ValueError:  # an invalid value lies between them
@@ -110,29 +112,34 @@ class Search:
                 return point
         return None
 
-    @staticmethod
-    def _sign_changes(gap: Callable[[float], float]) -> Iterator[tuple[float, float]]:
-        """Outward from 0. Where the values turn invalid, the edge is approached."""
-        previous = dict.fromkeys((1, -1), (0.0, gap(0.0)))
-        for size in 4.0 ** np.arange(-4, 11):
-            for sign in previous:
-                (near, near_gap), far = previous[sign], sign * size
-                previous[sign] = far, (far_gap := gap(far))
-                if np.isnan(near_gap) != np.isnan(far_gap):
-                    (near, near_gap), invalid = (
-                        ((far, far_gap), near) if np.isnan(near_gap) else ((near, near_gap), far)
-                    )
-                    for _ in range(12):
-                        middle = (near + invalid) / 2
-                        if np.isnan(middle_gap := gap(middle)):
-                            invalid = middle
-                        else:
-                            far, far_gap = middle, middle_gap
-                            if near_gap * far_gap <= 0:
-                                break
-                            near, near_gap = far, far_gap
-                if near_gap * far_gap <= 0:
-                    yield min(near, far), max(near, far)
+
+def _sign_changes(gap: Callable[[float], float]) -> Iterator[tuple[float, float]]:
+    """Intervals with a root, outward from 0 on both sides."""
+    previous = dict.fromkeys((1, -1), (0.0, gap(0.0)))
+    for size in 4.0 ** np.arange(-4, 11):
+        for sign in previous:
+            near, far = previous[sign], (sign * size, gap(sign * size))
+            previous[sign] = far
+            if np.isnan(near[1]) and not np.isnan(far[1]):
+                near, far = far, near
+            if np.isnan(far[1]) and not np.isnan(near[1]):
+                near, far = _towards_edge(gap, near, far[0])
+            if near[1] * far[1] <= 0:
+                yield min(near[0], far[0]), max(near[0], far[0])
+
+
+def _towards_edge(gap: Callable[[float], float], valid: Trial, invalid: float) -> tuple[Trial, Trial]:
+    """Halve the way to where values turn invalid, until the gap changes its sign."""
+    for _ in range(12):
+        middle = (valid[0] + invalid) / 2
+        trial = middle, gap(middle)
+        if np.isnan(trial[1]):
+            invalid = middle
+        elif trial[1] * valid[1] <= 0:
+            return valid, trial
+        else:
+            valid = trial
+    return valid, valid
 
 
 def _allowed(found: Array) -> Array:
