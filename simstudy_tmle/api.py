@@ -118,10 +118,11 @@ def sample_size(
     max_n: int = LARGEST_N,
     jobs: int | None = None,
     progress: bool = True,
+    data: Any = None,
 ) -> pd.DataFrame:
     """The n at which each estimator reaches a power, in each setting of the study's other grid keys and scenarios.
 
     Returns `n`, its 95% Monte Carlo interval from `n_lower` to `n_upper`, and a `note`. Where no n up to `max_n` will
     do, they are empty and the note says why. `replicates` is the size of the last trial; by default 1,000 to 6,000.
     """
-    return Planner(load(study), target, replicates, max_n, jobs, Progress(progress)).table(where or {})
+    return Planner(load(study, data=data), target, replicates, max_n, jobs, Progress(progress)).table(where or {})

@@ -14,6 +14,7 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.language.evaluate import Variable, simulate
+from simstudy_tmle.language.nodes import draws
 from simstudy_tmle.model.layout import CONTINUOUS, Process, Regime, constant_regime
 from simstudy_tmle.process.bystanders import LateColumns, bystanders, without_bystanders
 from simstudy_tmle.process.designs.selection import behind_keep, is_kept, kept_points
@@ -68,7 +69,7 @@ def efficiency_bound(
         if is_enumerable(dimensions(process.variables), MOST_ENUMERATED):
             return records.exact()
         times = max(len(process.layout.steps), 1)
-        return records.sampled(2**20 // times if closed else min(2**16, 2**22 // times**2))
+        return _Sampling(records, 2**20 // times if closed else min(2**16, 2**22 // times**2)).bound()
 
 
 class _Records:
@@ -82,48 +83,12 @@ class _Records:
     def exact(self) -> Bound:
         points = kept_points(self.process, product_points(dimensions(self.process.variables)))
         source = Evaluation(points)
-        squares = self._squares(self.process.variables, source, points.weights.shape)
+        squares = self.squares(self.process.variables, source, points.weights.shape)
         weights = source.weights()
         mechanisms = dimensions(each for each in self.process.variables if each.name in self.mechanisms)
         if (source.weights(without=mechanisms)[~np.isfinite(squares)] > 0).any():
             return Bound(np.inf, note=NO_OVERLAP)
         return Bound(float(weights @ np.where(weights > 0, squares, 0.0)), 0.0)
-
-    def sampled(self, most_rows: int) -> Bound:
-        variables = without_bystanders(self.process, self.process.variables)
-        variables = [algebra.as_bernoulli(each) if each.name in self.mechanisms else each for each in variables]
-        mechanisms = dimensions(each for each in variables if each.name in self.mechanisms)
-        summed = mechanisms if is_enumerable(mechanisms, MOST_SUMMED) else {}
-        guided = {} if summed else with_guides(variables, self.layout, self.regimes)
-        guided_keys = [each.tree.key for each in guided.values()]  # type: ignore[union-attr]
-        loose = [key for key in dimensions(variables) if key not in summed]
-        variables = [guided.get(each.name, each) for each in variables]
-
-        levels, streams = product_points(summed), Streams(self.seed, 0, 0)
-        sobol = WideSets(loose, SETS, streams.generator("bound"))
-        count = max(min(1024, most_rows // 64, 2**16 // len(variables)) // len(levels.weights), 16)
-        count = 2 ** (count.bit_length() - 1)
-        tally, gap, rows = Tally(0.0), 0.0, 0
-        while rows < most_rows:
-            for _ in range(max(rows // (count * SETS * len(levels.weights) * 3 // 2), 1)):  # as many rows again
-                at = sobol.take(count)
-                if behind_keep(variables):
-                    at = replace(at, weights=at.weights * is_kept(variables, Evaluation(at.points), at.weights.shape))
-                points, shape = with_levels(at.points, levels), (len(levels.weights), *at.weights.shape)
-                source = Evaluation(points)
-                if guided:
-                    guide = streams.generator(f"{GUIDE} {rows}").random(shape)
-                    source = Guided(points, guided_keys, len(self.regimes), guide)
-                squares = self._squares(variables, source, shape)
-                chances = np.broadcast_to(source.weights(), shape)
-                gap += at.weights.sum(where=(np.isinf(squares) & (chances == 0)).any(axis=0))
-                tally.add(np.where(chances == 0, 0.0, chances * squares).sum(axis=0), at)
-                rows += squares.size
-            if gap > LEAST_GAP * tally.count:
-                return Bound(np.inf, note=NO_OVERLAP)
-            if _is_enough(tally, rows):
-                break
-        return _judged(tally)
 
     def leaves_the_data(self, regime: Regime) -> bool:
         """Whether a regime gives a continuous treatment values that it never takes in the data."""
@@ -131,12 +96,12 @@ class _Records:
             return False
         variables = without_bystanders(self.process, intervened(self.process, regime))
         uniforms = WideSets(dimensions(variables), 1, Streams(self.seed, 0, 0).generator("bound")).plain.take(1024)
-        is_infinite = np.isinf(self._squares(variables, Evaluation(uniforms), (1024,)))
+        is_infinite = np.isinf(self.squares(variables, Evaluation(uniforms), (1024,)))
         if behind_keep(variables):
             is_infinite &= is_kept(variables, Evaluation(uniforms), (1024,))
         return bool(is_infinite.any())
 
-    def _squares(self, variables: Sequence[Variable], source: Evaluation, shape: tuple[int, ...]) -> Array:
+    def squares(self, variables: Sequence[Variable], source: Evaluation, shape: tuple[int, ...]) -> Array:
         """The squared influence function: NaN where the row is invalid, and infinite where a weight is."""
         layout, size = self.layout, int(np.prod(shape))
         made = simulate(variables, source, shape, layout.censoring, layout.events, counts=lambda: False)
@@ -155,6 +120,55 @@ class _Records:
         second = influence(1) if self.is_continuous else first  # an average over a continuous regime is random too
         squares = first[0, 0] * second[0, 1]
         return np.where(np.isinf(squares), np.inf, squares).reshape(shape)
+
+
+class _Sampling:
+    """Batches of Sobol points. A few treatments and censoring indicators are summed at each, and many are guided."""
+
+    def __init__(self, records: _Records, most_rows: int) -> None:
+        self.records, self.most_rows, self.streams = records, most_rows, Streams(records.seed, 0, 0)
+        variables = [
+            algebra.as_bernoulli(variable) if variable.name in records.mechanisms else variable
+            for variable in without_bystanders(records.process, records.process.variables)
+        ]
+        mechanisms = dimensions(variable for variable in variables if variable.name in records.mechanisms)
+        summed = mechanisms if is_enumerable(mechanisms, MOST_SUMMED) else {}
+        guided = {} if summed else with_guides(variables, records.layout, records.regimes)
+        self.guided_keys = [draws(variable.tree)[0].key for variable in guided.values()]
+        self.variables = [guided.get(variable.name, variable) for variable in variables]
+        self.levels = product_points(summed)
+        loose = [key for key in dimensions(variables) if key not in summed]
+        self.sobol = WideSets(loose, SETS, self.streams.generator("bound"))
+        points = min(1024, most_rows // 64, 2**16 // len(variables)) // len(self.levels.weights)
+        self.batch = 2 ** (max(points, 16).bit_length() - 1)
+        self.tally, self.rows = Tally(0.0), 0
+        self.without_overlap = 0.0  # the weight of such points
+
+    def bound(self) -> Bound:
+        while self.rows < self.most_rows:
+            wanted = max(2 * self.rows, 1)
+            while self.rows < wanted:
+                self._add_batch()
+            if self.without_overlap > LEAST_GAP * self.tally.count:
+                return Bound(np.inf, note=NO_OVERLAP)
+            if _is_enough(self.tally, self.rows):
+                break
+        return _judged(self.tally)
+
+    def _add_batch(self) -> None:
+        at = self.sobol.take(self.batch)
+        if behind_keep(self.variables):
+            at = replace(at, weights=at.weights * is_kept(self.variables, Evaluation(at.points), at.weights.shape))
+        points, shape = with_levels(at.points, self.levels), (len(self.levels.weights), *at.weights.shape)
+        source = Evaluation(points)
+        if self.guided_keys:
+            guide = self.streams.generator(f"{GUIDE} {self.rows}").random(shape)
+            source = Guided(points, self.guided_keys, len(self.records.regimes), guide)
+        squares = self.records.squares(self.variables, source, shape)
+        chances = np.broadcast_to(source.weights(), shape)
+        self.without_overlap += at.weights.sum(where=(np.isinf(squares) & (chances == 0)).any(axis=0))
+        self.tally.add(np.where(chances == 0, 0.0, chances * squares).sum(axis=0), at)
+        self.rows += squares.size
 
 
 def _is_enough(tally: Tally, rows: int) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.forms import ABSENT, ALLOCATE, CLUSTERS, SHARED, by_of, forms, is_statistic
-from simstudy_tmle.language.nodes import Draw
+from simstudy_tmle.language.nodes import Draw, Tabled
 
 # The hidden variable that says whether a row meets `keep`. No study can name it.
 KEPT = "condition of keep"
@@ -56,6 +56,10 @@ class Scheme:
     @cached_property
     def forms(self) -> list[Draw]:
         return [form for variable in self.variables for form in forms(variable.tree)]
+
+    @property
+    def bytes_of_data(self) -> int:
+        return sum(each.tree.table.values.nbytes for each in self.variables if isinstance(each.tree, Tabled))
 
     @property
     def has_statistics(self) -> bool:

@@ -8,15 +8,14 @@ from typing import cast
 import numpy as np
 
 from simstudy_tmle.core.errors import Problem, StudyError, located
-from simstudy_tmle.language.evaluate import Variable, from_uniforms, simulate
+from simstudy_tmle.language.evaluate import Variable, simulate
 from simstudy_tmle.language.nodes import Call, Name, Node, Number, call, names, rewrite, substitute
 from simstudy_tmle.language.resolve import fold
 from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import Process, Regime
 from simstudy_tmle.process.operators.choice import policy_of
 from simstudy_tmle.process.operators.policy import check_treatment
-from simstudy_tmle.process.pilot import PILOT_ROWS, pilot_uniforms
-from simstudy_tmle.process.sampling import draw_whole
+from simstudy_tmle.process.sampling import pilot_source
 
 
 def intervened(process: Process, regime: Regime, enrolled: bool = False) -> list[Variable]:
@@ -94,11 +93,7 @@ def _folded(node: Node) -> Node:
 @lru_cache(maxsize=256)
 def check_regime(process: Process, regime: Regime) -> None:
     """Run the process under a regime, where arguments may be invalid that never are in the observed data."""
-    layout, source = process.layout, from_uniforms(pilot_uniforms)
-    shape: tuple[int, ...] = (PILOT_ROWS,)
-    if process.scheme:
-        source = draw_whole(process, 0, max(PILOT_ROWS, process.fewest_rows), [0]).source
-        shape = source.shape
+    layout, (source, shape) = process.layout, pilot_source(process)
     try:
         columns = simulate(intervened(process.as_written, regime), source, shape, (), layout.events)
     except StudyError as error:

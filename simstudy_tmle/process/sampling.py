@@ -8,9 +8,10 @@ from itertools import takewhile
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
-from simstudy_tmle.language.evaluate import simulate
+from simstudy_tmle.language.evaluate import Source, from_uniforms, simulate
 from simstudy_tmle.model.layout import Process
 from simstudy_tmle.process.designs.source import Drawn, SampleSource
+from simstudy_tmle.process.pilot import PILOT_ROWS, pilot_uniforms
 from simstudy_tmle.process.rows import Rows, within_trial
 from simstudy_tmle.process.streams import Streams
 
@@ -34,6 +35,14 @@ def observed(process: Process, drawn: Drawn) -> Rows:
 def draw(process: Process, seed: int, n: int, replicates: Sequence[int]) -> Rows:
     """The observed columns of some replicates."""
     return observed(process, draw_whole(process, seed, n, replicates))
+
+
+def pilot_source(process: Process) -> tuple[Source, tuple[int, ...]]:
+    """The draws on which any world of the process as written can be tried out, and the shape of their rows."""
+    if not process.scheme:
+        return from_uniforms(pilot_uniforms), (PILOT_ROWS,)
+    source = draw_whole(process, 0, max(PILOT_ROWS, process.fewest_rows), [0]).source
+    return source, source.shape
 
 
 def example_rows(process: Process, n: int, seed: int = 0) -> Rows:

@@ -21,6 +21,7 @@ from simstudy_tmle.runner.store.parts import Parts
 # Seconds of work in a task: short at first, and longer as a run goes on, so that it leaves fewer files.
 SHORTEST_TASK, LONGEST_TASK = 0.5, 3.0
 MOST_ROWS_IN_TASK = 200_000
+BYTES_FOR_A_SECOND = 50_000_000  # sending them takes about a fifth of that second
 OVERHEAD_ROWS = 300  # a replicate costs about as much as this many more rows would
 
 
@@ -164,5 +165,7 @@ class Queue:
             seconds = max(min(seconds, (self.seconds_left() + cost * len(whole.replicates)) / (2 * workers)), 0.1)
         elif cost * block < LONGEST_TASK:  # a part of a block costs more for each replicate
             seconds = max(seconds, cost * (block + 0.5))
+        if workers > 1 and (scheme := whole.cell.process.scheme):  # a data file's columns travel with every task
+            seconds = max(seconds, workers * scheme.bytes_of_data / BYTES_FOR_A_SECOND)
         size = min(int(seconds / cost), MOST_ROWS_IN_TASK * len(whole.replicates) // whole.rows)
         return max(size // block * block if size > block else size, 1)

@@ -153,6 +153,12 @@ def test_a_quantile_of_the_kept_rows():
     assert truth == pytest.approx(stats.norm.ppf(0.75), abs=1e-4)
 
 
+def test_other_estimands_are_those_of_the_kept_rows():
+    variables = {"x": "categorical(1, 1, 1)", "a": "bernoulli(0.2 + 0.2*x)", "y": "normal(a * x, 1)"}
+    found, _ = truths(variables, ["quantile(treated, 0.5)", "ato", "plr"], keep="x > 0", estimators="aipw")
+    assert found == pytest.approx([1.5] * 3, abs=1e-6)
+
+
 def test_truths_of_a_replicates_own_rows():
     variables = {"x": "normal(0, 1)", "e": "normal(0, 1)", "a": "bernoulli(expit(x))", "y": "exp(a * (x + e / 2))"}
     estimands = {"s": "ate(over=sample)", "c": "ate(over=covariates)", "t": "rr(among=a == 1, over=covariates)"}

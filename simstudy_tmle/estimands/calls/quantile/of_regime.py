@@ -30,7 +30,7 @@ from simstudy_tmle.estimation.settings import (
 )
 from simstudy_tmle.estimation.weighting.fitting import checked_weights
 from simstudy_tmle.estimation.weighting.weights import Weights
-from simstudy_tmle.language.evaluate import Variable, evaluate, from_uniforms, simulate
+from simstudy_tmle.language.evaluate import Variable, evaluate, simulate
 from simstudy_tmle.language.nodes import Name, Node, Number, call
 from simstudy_tmle.learners.base import Fit, Fixed
 from simstudy_tmle.learners.registry import is_parametric
@@ -38,15 +38,15 @@ from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.layout import Layout, Process, Regime
 from simstudy_tmle.model.nuisance import ROLES, Need
 from simstudy_tmle.model.study import Decomposition
+from simstudy_tmle.process.designs.population_means import population_means
 from simstudy_tmle.process.integration import algebra
-from simstudy_tmle.process.integration.expectation import Conditional
-from simstudy_tmle.process.integration.integrate import integrate
+from simstudy_tmle.process.integration.expectation import Conditional, Expectation
 from simstudy_tmle.process.integration.tally import error_of_sets
 from simstudy_tmle.process.intervention import check_regime, counterfactual, in_subgroup
 from simstudy_tmle.process.oracle import Oracle
-from simstudy_tmle.process.pilot import PILOT_ROWS, pilot_uniforms
 from simstudy_tmle.process.population import Piece
 from simstudy_tmle.process.rows import Rows
+from simstudy_tmle.process.sampling import pilot_source
 
 THRESHOLD = "the threshold"  # a column that views of the rows set
 # How often the indicator is regressed. Under wrong weights the first estimate is off, and each round takes off a share.
@@ -190,7 +190,7 @@ class RegimeQuantile(Estimable):
         value, step = self._pilot_quantile(process)
         for _ in range(8):
             means = [self.below(Number(value + shift)) for shift in (-step, 0.0, step)]
-            found = integrate([each for mean in means for each in mean.expectations(process)], seed)
+            found = population_means(process, partial(_expectations_of, means), seed)
             size = len(found) // 3
             low, middle, high = (
                 mean.truth(process, seed, found[i * size : (i + 1) * size]) for i, mean in enumerate(means)
@@ -211,11 +211,12 @@ class RegimeQuantile(Estimable):
     def _pilot_quantile(self, process: Process) -> tuple[float, float]:
         """The quantile in a pilot sample under the regime, and a step over which its density hardly changes."""
         check_regime(process, self.regime)
-        variables, outcome = counterfactual(process, self.outcome)
-        copies, inside = in_subgroup(process, self.among) if self.among else ([], Number(1.0))
+        variables, outcome = counterfactual(process.as_written, self.outcome)
+        copies, inside = in_subgroup(process.as_written, self.among) if self.among else ([], Number(1.0))
         wanted = algebra.needed([*variables, *copies, Variable("", call("+", outcome, inside))])
-        columns = simulate(wanted, from_uniforms(pilot_uniforms), (PILOT_ROWS,))
-        values = evaluate(outcome, columns)[np.broadcast_to(evaluate(inside, columns), PILOT_ROWS) > 0]
+        source, shape = pilot_source(process)
+        columns = simulate(wanted, source, shape)
+        values = evaluate(outcome, columns)[np.broadcast_to(evaluate(inside, columns), shape) > 0]
         if len(values) < 20:
             raise InputError("the subgroup is too rare for its quantile to be found")
         value = float(np.quantile(values, self.probability, method="nearest"))
@@ -268,3 +269,7 @@ class _Kept(Fit):
 
 def _at_threshold(nuisances: Nuisances, value: Array) -> Nuisances:
     return nuisances.on(nuisances.across.setting({THRESHOLD: value}, object()), nuisances.rows.fold, nuisances.oracle)
+
+
+def _expectations_of(means: Sequence[Estimable], process: Process) -> list[Expectation]:
+    return [each for mean in means for each in mean.expectations(process)]
