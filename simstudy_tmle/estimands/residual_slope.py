@@ -120,6 +120,9 @@ class ResidualSlope(Estimable):
             raise InputError(f"there is no overlap: the covariates determine the treatment '{self.treatment.name}'")
         return ratio_of(*integrals)
 
+    def of_integrals(self, integrals: Sequence[Array]) -> Array:
+        return integrals[0] / integrals[1]
+
     def derive(self, oracle: Oracle, roles: Collection[str] = ROLES) -> list[Conditional]:
         if set(roles) >= {"outcome", "propensity"}:  # it has no regression under hidden confounding
             oracle.regression(Mean(self.layout, constant_regime(self.layout, 0.0), 1, self.layout.binary_outcome), 0)
@@ -158,7 +161,8 @@ def _afresh(process: Process, mark: str) -> list[Variable]:
     The treatment gets new hidden causes. The outcome keeps the row's own, so it is the row's potential outcome.
     """
     step = process.layout.steps[0]
-    unknown = [variable for variable in process.variables if variable.name not in step.history]
+    given = {*step.history, *(process.scheme.shared if process.scheme else ())}
+    unknown = [variable for variable in process.variables if variable.name not in given]
     causes = algebra.needed([*unknown, Variable("", Name(str(step.treatment)))])[:-1]
     effects = {str(step.treatment)}
     for variable in unknown:

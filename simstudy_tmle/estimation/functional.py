@@ -145,7 +145,7 @@ class Estimable(Functional):
 
     def of_integrals(self, integrals: Sequence[Array]) -> Array:
         """Its value in each replicate, from that replicate's own values of the expectations."""
-        raise InputError("its truth would vary by replicate with the shared draws, and is derived only for means")
+        raise InputError("its truth would vary by replicate with the shared draws, and cannot be derived")
 
     def derive(self, oracle: Oracle, roles: Collection[str] = ROLES) -> list[Conditional]:
         """The true functions of these roles. Raises `Underivable` if there are none."""

@@ -181,6 +181,17 @@ def test_truths_and_oracle_are_conditional_on_shared_draws():
         assert row.estimate == pytest.approx((special.ndtr(frame.x + frame.b) - special.ndtr(frame.x)).mean())
 
 
+def test_the_overlap_effect_is_conditional_on_a_shared_propensity():
+    variables = {"x": "bernoulli(0.5)", "g": "0.5 * x + (1 - x) * shared(uniform(0.05, 0.5))", "a": "bernoulli(g)"}
+    spec = spec_of(
+        variables | {"y": "normal(a * x, 1)"}, estimands="ato", estimators="aipw", analysis={"propensity": "x"}
+    )
+    hidden = run(spec | {"roles": ROLES | {"hidden": "g"}}).replicates
+    for row in hidden.itertuples():
+        g = st.sample(spec, replicate=row.replicate).g.min()
+        assert row.truth == pytest.approx(0.25 / (0.25 + g * (1 - g)))
+
+
 def test_a_replicate_with_no_truth_fails():
     variables = {"a": "allocate(0.5)", "y": "bernoulli(0.1)"}
     found = run(
