@@ -22,6 +22,7 @@ from simstudy_tmle.reporting.summary.summarised import Summarised
 
 MEASURES = """replicates failed intervals level coverage coverage_mcse coverage_cause bias_source due_to_bias due_to_se
     due_to_shape bias bias_sharp median_bias sd mad kurtosis model_se clipped_share max_weight_median outcome_error
+    bias_mcse
     propensity_error linear_term_sd interaction_sd interaction_mean remainder_mean plugin_bias_mean nonlinear_term_mean
 """.split()  # noqa: SIM905
 

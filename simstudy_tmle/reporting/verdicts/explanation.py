@@ -50,7 +50,8 @@ def explain(results: Summarised, most: int | None = None) -> Explanation:
     verdicts = [_verdict(group, varying) for group in alike.values()]
     if most is not None and len(verdicts) > most:
         verdicts[most:] = [f"`simstudy-tmle explain` has {len(verdicts) - most} more."]
-    return Explanation.of([*results.warnings(), *verdicts, _the_rest(evidence.cells, findings, varying)], findings)
+    paragraphs = [*results.warnings(), *verdicts, _the_rest(evidence.cells, findings, varying)]
+    return Explanation.of([paragraph for paragraph in paragraphs if paragraph], findings)
 
 
 def _verdict(group: list[Finding], varying: list[str]) -> str:
@@ -109,4 +110,4 @@ def _the_rest(cells: list[Cell], findings: list[Finding], varying: list[str]) ->
             sentences.append("So few replicates can show only a gross failure.")
     if lacking := [cell.setting for cell in rest if not isinstance(cell.coverage_cause, str)]:
         sentences.append(f"There are too few intervals to judge for {_named(lacking, varying)}.")
-    return " ".join(sentences) or "No estimator has nominal coverage at every n."
+    return " ".join(sentences)

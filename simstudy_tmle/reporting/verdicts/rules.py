@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -89,6 +89,15 @@ def _identification(case: Case) -> Reason | None:
     )
 
 
+def _skewed(case: Case) -> Reason | None:
+    """Under heavy tails the bias is the median's, which skewness alone can move by up to about an SD."""
+    cell = case.cell
+    if abs(cell.bias) > 3 * cell.bias_mcse or not cell.bias_in_sds < 1 or not cell.heavy_tails:
+        return None
+    reason = _poor_overlap(case) or _heavy_tails(case)
+    return reason and replace(reason, text=f" in the median, while the mean shows none that is clear{reason.text}")
+
+
 def _source(cell: Cell) -> str | None:
     """The term with most of the bias, also where heavy tails leave its mean unclear."""
     means = {name: getattr(cell, f"{name}_mean") for name in ("remainder", "interaction", "plugin_bias")}
@@ -134,9 +143,14 @@ def _clipping(case: Case) -> Reason | None:
 def _remainder(case: Case) -> Reason | None:
     if _source(case.cell) != "remainder":
         return None
+    if len(case.roles("unused")) == 2:
+        return Reason("small_sample", ", from the remainder, which with no models falls as n grows", "Try a larger n.")
     if case.roles("unused") == ["outcome"] and not case.roles("converges", "exact"):
         text = case.because(", from the remainder, which here is the error of the weights")
         return Reason("wrong_weights", text, "Mend the propensity model, or add an outcome model with aipw.")
+    if case.roles("unused") == ["outcome"]:
+        text = ", from the remainder, which here is the error of the weights"
+        return Reason("small_sample", case.because(text), "Try a larger n, or normalize: true.")
     text = ", from the remainder, which is a product of the two fits' errors"
     if case.roles("slow"):
         return Reason("slow_learners", case.because(text), "Try learners that suit the functions better, or tune them.")
@@ -228,7 +242,7 @@ def _small_sample(case: Case) -> Reason:
 
 
 RULES: dict[str, tuple[Rule, ...]] = {
-    "bias": (_identification, _uncorrected, _overfitting_bias, _clipping, _remainder, _bias_without_terms),
+    "bias": (_identification, _skewed, _uncorrected, _overfitting_bias, _clipping, _remainder, _bias_without_terms),
     "se_too_small": (
         *(_overfitting_se, _poor_overlap, _one_fit_wrong, _se_follows_estimate, _heavy_tails, _own_se, _small_sample),
     ),
