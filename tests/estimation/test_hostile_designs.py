@@ -88,7 +88,7 @@ def deviance(family, y, mean, weights):
     if family != "gaussian" and (mean.min() < 0 or (family == "binomial" and mean.max() > 1)):
         return np.inf
     if family == "binomial":
-        mean = np.clip(mean, 1e-15, 1 - 1e-15)
+        mean = np.clip(mean * (1 - 4e-16), 1e-15, 1 - 1e-15)  # a mean near 1 is known only to its rounding
     with np.errstate(all="ignore"):
         units = {
             "gaussian": lambda: (y - mean) ** 2 / 2,

@@ -41,8 +41,11 @@ def _parts(estimates: Estimates, known: Columns) -> tuple[Columns, np.ndarray]:
     bias, spread, ratio, on_bias, on_log_ratio = _corrections(estimates, known, errors, above - below)
 
     def covers(shift: np.ndarray, factor: np.ndarray) -> np.ndarray:
-        miss, factor = groups.spread(shift) - errors, groups.spread(factor)
-        return (factor * below <= miss) & (miss <= factor * above)
+        miss = groups.spread(shift)
+        miss -= errors
+        if factor is not ones:
+            miss /= groups.spread(factor)
+        return (below <= miss) & (miss <= above)
 
     def coverage(shift: np.ndarray, factor: np.ndarray) -> np.ndarray:
         return groups.count(covers(shift, factor)) / count
@@ -84,7 +87,7 @@ def _corrections(estimates: Estimates, known: Columns, errors: np.ndarray, width
     bias = np.where(is_robust, known["median_bias"], known["bias"])
     spread = np.where(is_robust, known["mad"], known["sd"])
     claimed = np.where(is_robust, median_se, model_se)
-    ratio = np.where(claimed > 0, spread / claimed, 1.0)
+    ratio = np.where((claimed > 0) & (spread > 0), spread / claimed, 1.0)
 
     on_bias = errors - groups.spread(bias)
     standard = on_bias / groups.spread(spread)

@@ -20,7 +20,7 @@ MOST_KURTOSIS = 9  # of the estimates and of the linear term
 # The typical largest weight over sqrt(n) ln(n), past which rare rows drive the terms. Squares are the more sensitive.
 MOST_WEIGHT_FOR_BIAS, MOST_WEIGHT_FOR_RMSE = 0.18, 0.13
 MOST_CONCENTRATION = 0.35  # of what is averaged: its kurtosis over the replicates, which is 1 if one has all the spread
-ROWS_AT_ONCE = 2**17
+ROWS_AT_ONCE = 2**15
 
 
 def sharp(estimates: Estimates, plain: Columns) -> Columns:
@@ -35,9 +35,10 @@ def sharp(estimates: Estimates, plain: Columns) -> Columns:
         controls, shared = _controls(estimates, linear, plain)
         errors, truth_error = estimates.errors(), estimates.scaled_truth_error
         for chosen, places in _equal_sized(groups, trusted):
-            x = np.stack([control[places] for control in controls], axis=-1)
-            bias[chosen], bias_error[chosen] = _controlled(errors[places], x, shared[chosen])
-            mse[chosen], mse_error[chosen] = _controlled(errors[places] ** 2, x, shared[chosen])
+            values = np.stack([errors[places], errors[places] ** 2], axis=1)
+            x = np.stack([control[places] for control in controls], axis=1)
+            means, spreads = _controlled(values, x, shared[chosen])
+            (bias[chosen], mse[chosen]), (bias_error[chosen], mse_error[chosen]) = means.T, spreads.T
         bias_error = np.hypot(bias_error, truth_error)
         mse_error = np.hypot(mse_error, truth_error * (2 * abs(bias) + truth_error))
         mse[~(mse > 4 * mse_error) | np.isnan(groups.largest(groups.numbers("efficient_sd_error")))] = np.nan
@@ -94,23 +95,25 @@ def _equal_sized(groups: Groups, wanted: np.ndarray) -> Iterator[tuple[np.ndarra
 
 
 def _controlled(values: np.ndarray, controls: np.ndarray, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of `values`, by (group, replicate), and its error. `controls` has a third axis."""
-    count, spread = values.shape[1], controls.std(axis=1)
-    unit = np.where(spread > 0, spread, 1.0)
-    controls = controls / unit[:, None]
-    centred, deviations = controls - controls.mean(axis=1, keepdims=True), values - values.mean(axis=1, keepdims=True)
-    pulls = centred @ np.linalg.pinv(np.swapaxes(centred, 1, 2) @ centred, 1e-10, hermitian=True)
-    slopes = deviations[:, None] @ pulls
-    leverage = 1 / count + np.vecdot(pulls, centred)
-    left_out = (deviations - np.vecdot(centred, slopes)) / (1 - leverage)
-    adjusted = values - np.vecdot(controls, slopes) + np.vecdot(controls, pulls) * left_out
+    """The means of `values` and their errors. It has the axes (group, quantity, replicate), and `controls` likewise."""
+    count, centre = values.shape[2], controls.mean(axis=2, keepdims=True)
+    centred, deviations = controls - centre, values - values.mean(axis=2, keepdims=True)
+    gram = centred @ np.swapaxes(centred, 1, 2)
+    sizes = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
+    units = np.maximum(sizes[:, :, None] * sizes[:, None], 1e-300)
+    inverse = np.where(units > 1e-300, np.linalg.pinv(gram / units, 1e-10, hermitian=True) / units, 0.0)
+    pulls = inverse @ centred  # how each replicate's residual moves the slopes
+    slopes = deviations @ np.swapaxes(pulls, 1, 2)
+    leverage = np.einsum("gck,gck->gk", pulls, centred)[:, None]
+    left_out = (deviations - slopes @ centred) / (1 - 1 / count - leverage)
+    adjusted = values - slopes @ controls + (leverage + np.swapaxes(centre, 1, 2) @ pulls) * left_out
 
-    mean = adjusted.mean(axis=1)
-    squares = np.square(adjusted - mean[:, None])
-    concentration = np.nan_to_num(np.square(squares).sum(axis=1) / np.square(squares.sum(axis=1)))
+    mean = adjusted.mean(axis=2)
+    squares = np.square(adjusted - mean[..., None])
+    concentration = np.nan_to_num(np.vecdot(squares, squares) / np.square(squares.sum(axis=2)))
     # What is left is skewed, and its variance rests on few replicates. The factor is about that of Student's t for
     # the variance's degrees of freedom, 2 / concentration, and as much again for the skewness.
-    error = np.sqrt(squares.sum(axis=1) / (count * (count - 1))) * (1 + 1.2 * concentration)
-    error = np.hypot(error, np.linalg.norm(slopes[:, 0] / unit * shared, axis=1))
-    is_rounding = error < 1e-10 * deviations.std(axis=1)
+    error = np.sqrt(squares.sum(axis=2) / (count * (count - 1))) * (1 + 1.2 * concentration)
+    error = np.hypot(error, np.linalg.norm(slopes * shared[:, None], axis=2))
+    is_rounding = error**2 < 1e-20 * np.vecdot(deviations, deviations) / count
     return np.where((concentration < MOST_CONCENTRATION) | is_rounding, mean, np.nan), error
