@@ -116,6 +116,7 @@ def test_a_file_system_without_locks(code, tmp_path, monkeypatch):
 
 def test_a_users_session_keeps_its_allocator_and_collector(monkeypatch):
     monkeypatch.setattr("simstudy_tmle.core.memory._LIBC", ctypes.c_int(1))  # it has no mallopt to call
+    monkeypatch.setattr("simstudy_tmle.core.memory._is_ours", False)  # other tests have called the command's main
     monkeypatch.delattr(gc, "disable")
     assert set(rows(analysis={"se": "bootstrap", "resamples": 5}).status) == {"ok"}
 
