@@ -61,14 +61,21 @@ class SplineBasis:
         values = (weights @ columns[chosen])[:, :, 0]
         return values if rows.fold is None else np.take_along_axis(values, rows.fold[chosen], axis=1)
 
-    def logistic(self, response: Array) -> Array:
-        """The coefficients of a logistic regression, with a slight ridge penalty that keeps it from separating."""
-        columns, train = self.training, self.train
-        penalty = np.eye(columns.shape[2]) * RIDGE / np.maximum(train.sum(axis=-1), 1)[..., None, None]
-        coefficients = np.zeros(columns.shape[:3])
+    def logistic(self, response: Array, size: int) -> tuple[Array, Array]:
+        """The coefficients and BIC of a logistic regression on the first `size` columns.
+
+        A slight ridge penalty keeps it from separating.
+        """
+        columns, train = self.training[:, :, :size], self.train
+        count = np.maximum(train.sum(axis=-1), 2)
+        penalty = np.eye(size) * RIDGE / count[..., None, None]
+        coefficients = np.zeros(self.training.shape[:3])
+        used = coefficients[:, :, :size]
         for _ in range(NEWTON_STEPS):
-            fitted = expit((coefficients[:, :, None] @ columns)[:, :, 0])
-            score = columns @ (train * (response - fitted))[..., None] - penalty @ coefficients[..., None]
+            fitted = expit((used[:, :, None] @ columns)[:, :, 0])
+            score = columns @ (train * (response - fitted))[..., None] - penalty @ used[..., None]
             information = (columns * (train * fitted * (1 - fitted))[:, :, None]) @ np.swapaxes(columns, 2, 3)
-            coefficients += np.linalg.solve(np.nan_to_num(information) + penalty, score)[..., 0]
-        return coefficients
+            used += np.linalg.solve(np.nan_to_num(information) + penalty, score)[..., 0]
+        link = (used[:, :, None] @ columns)[:, :, 0]
+        deviance = 2 * np.vecdot(train, np.logaddexp(0, link) - response * link)
+        return coefficients, deviance + np.log(count) * self.is_used[:, :, :size].sum(axis=-1)

@@ -172,7 +172,7 @@ class _Chosen(Reduction):
 
 
 class _Following(Reduction):
-    """The default regression of I: a logistic spline, fitted once."""
+    """The default regression of I: a logistic line or spline, whichever has the least BIC, fitted once."""
 
     def __init__(self, basis: SplineBasis) -> None:
         self.basis = basis
@@ -180,6 +180,8 @@ class _Following(Reduction):
 
     def fit(self, inputs: Inputs, response: Array, issues: Issues) -> Callable[[Inputs], Array]:
         if self.coefficients is None:
-            self.coefficients = self.basis.logistic(response)
+            line, line_bic = self.basis.logistic(response, self.basis.sizes[1])
+            spline, spline_bic = self.basis.logistic(response, self.basis.sizes[2])
+            self.coefficients = np.where((spline_bic < line_bic)[..., None], spline, line)
         coefficients = self.coefficients[inputs.chosen]
         return lambda new: expit(self.basis.combined(coefficients, new.rows, new.chosen))
