@@ -37,8 +37,8 @@ Influence = Callable[[Rows], Array]
 
 SETS = 16
 MOST_ENUMERATED, MOST_SUMMED = 2**16, 16
-# Rows are doubled until the error, as a share of the bound, and their number reach one of these pairs.
-ENOUGH = ((5e-4, 0), (2e-3, 2**16), (1e-2, 2**18))
+# Rows are doubled until the relative error, and the share of the most rows that is spent, reach one of these pairs.
+ENOUGH = ((5e-4, 0), (2e-3, 1 / 16), (1e-2, 1 / 4))
 LARGEST_ERROR = 0.05
 LEAST_GAP = 1e-11  # the probability of rows without overlap that is more than the rounding of a propensity to 0 or 1
 
@@ -151,7 +151,7 @@ class _Sampling:
                 self._add_batch()
             if self.without_overlap > LEAST_GAP * self.tally.count:
                 return Bound(np.inf, note=NO_OVERLAP)
-            if _is_enough(self.tally, self.rows):
+            if _is_enough(self.tally, self.rows / self.most_rows):
                 break
         return _judged(self.tally)
 
@@ -171,11 +171,11 @@ class _Sampling:
         self.rows += squares.size
 
 
-def _is_enough(tally: Tally, rows: int) -> bool:
+def _is_enough(tally: Tally, spent: float) -> bool:
     error = tally.error / abs(tally.sets.mean()) if tally.error else 0.0
     if tally.share_beyond(FAR) > 0.3 and error < 0.2:  # plainly too heavy
         return True
-    return not tally.has_pole and any(error <= share and rows >= least for share, least in ENOUGH)
+    return not tally.has_pole and any(error <= share and spent >= least for share, least in ENOUGH)
 
 
 def _judged(tally: Tally) -> Bound:

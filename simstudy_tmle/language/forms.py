@@ -106,7 +106,8 @@ def _groups(scope: Scope, node: Node | None) -> tuple[Node, ...]:
 
 
 def _made(scope: Scope, form: Form, *args: Node) -> Draw:
-    assert scope.draw_keys
+    if scope.draw_keys is None:
+        raise InputError(f"a fixed number is needed here, but {form.name}() differs between data sets")
     return Draw(form, args, next(scope.draw_keys))
 
 

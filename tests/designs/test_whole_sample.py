@@ -222,6 +222,7 @@ def test_no_row_depends_on_its_block():
         ("x", "site == 1", "keep cannot depend on clusters"),
         ("shared(normal(x, 1), by=site)", None, "differs"),
         ("shared(x)", None, "takes a draw"),
+        ("clusters(rank(x))", None, "fixed number"),
         ("clusters(500)", None, "500 clusters need"),
         ("clusters(5, weights=normal(0, 1))", None, "cannot be negative"),
         ("allocate(expit(x))", None, "same within each stratum"),

@@ -14,7 +14,7 @@ from simstudy_tmle.language.nodes import Name, Number
 from simstudy_tmle.model.layout import constant_regime
 from simstudy_tmle.process.integration import sobol
 from simstudy_tmle.process.integration.points import SobolSets
-from simstudy_tmle.process.operators.policy import Policy
+from simstudy_tmle.process.operators.choice import policy_of
 from simstudy_tmle.process.sampling import draw
 
 LAWS = {
@@ -238,6 +238,6 @@ def test_two_hundred_times_need_no_deep_recursion():
     analysis = {"outcome": 1, "propensity": 1}
     [cell] = st.load(study({"S[0]": 0, "for t in 1..200": times}, roles=roles, analysis=analysis)).cells
     data = draw(cell.process, 1, 2000, [1])
-    policy = Policy(constant_regime(data.layout, 1.0), data.layout)
+    policy = policy_of(constant_regime(data.layout, 1.0), data.layout)
     assert policy.path(data)["S200"] == 200
     assert_within(policy.followed(data, 199).ravel(), 0.999**200 * 0.998**199)
