@@ -18,7 +18,7 @@ from simstudy_tmle.reporting.summary.performance import Columns, first_in_settin
 FEWEST_REPLICATES = 50
 MOST_KURTOSIS = 9  # of the estimates and of the linear term
 # The typical largest weight over sqrt(n) ln(n), past which rare rows drive the terms. Squares are the more sensitive.
-MOST_WEIGHT_FOR_BIAS, MOST_WEIGHT_FOR_RMSE = 0.18, 0.13
+MOST_WEIGHT_FOR_BIAS, MOST_WEIGHT_FOR_RMSE = 0.18, 0.11
 MOST_CONCENTRATION = 0.35  # of what is averaged: its kurtosis over the replicates, which is 1 if one has all the spread
 ROWS_AT_ONCE = 2**15
 
