@@ -129,3 +129,7 @@ def mean_fits(sample, analysis):
     """The block's training sets, and the fit of each of the estimand's means."""
     nuisances = sample.nuisances(analysis)
     return nuisances, method_of(analysis).estimate(nuisances, analysis).fits
+
+
+def outcome_model(cell):
+    return next(models[0] for need, models in cell.analyses[0].by_need.items() if need.role == "outcome")

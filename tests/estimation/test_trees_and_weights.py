@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import BINARY, OVER_TIME, POINT, TIME_ROLES, rows, study
+from helpers import BINARY, OVER_TIME, POINT, TIME_ROLES, outcome_model, rows, study
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -58,7 +58,7 @@ def test_classifiers_serve_over_two_times():
         "pipeline": {"outcome": make_pipeline(StandardScaler(), LogisticRegression(C=1e9, tol=1e-9))},
         "no weights": {"outcome": KNeighborsClassifier(25)},
     }
-    found = rows(variables, 500, 1, TIME_ROLES, scenarios=scenarios, estimators="aipw", decomposition=False)
+    found = rows(variables, 500, 1, TIME_ROLES, scenarios=scenarios, analysis={"folds": 1}, decomposition=False)
     assert found.estimate[1] == pytest.approx(found.estimate[0], abs=1e-5)
     assert found.estimate[2] == pytest.approx(found.estimate[0], abs=found.se[0])
 
@@ -73,7 +73,7 @@ def test_classifiers_serve_over_two_times():
 )
 def test_a_pipeline_may_pick_columns_by_name(picker):
     scenarios = {"glm": {"outcome": "a + x2"}, "named": {"outcome": make_pipeline(picker, LinearRegression())}}
-    found = rows(replicates=1, scenarios=scenarios, estimators="aipw", decomposition=False)
+    found = rows(replicates=1, scenarios=scenarios, analysis={"folds": 1}, decomposition=False)
     assert found.estimate[1] == pytest.approx(found.estimate[0]) and set(found.status) == {"ok"}
 
 
@@ -99,7 +99,7 @@ def test_a_case_weight_counts_as_repeated_rows(variables, written):
 
     def predictions(data, weights):
         task = Task(data, 0, data["y"], np.ones(data.shape), "model", variables is BINARY, weights=weights)
-        return fitting.fit(cell.analyses[0].outcome[0], task)(sample)
+        return fitting.fit(outcome_model(cell), task)(sample)
 
     repeated = sample.take(0, np.repeat(np.arange(100), counts)[None])
     assert predictions(sample, counts * 0.37) == pytest.approx(predictions(repeated, None), abs=1e-5)
@@ -113,7 +113,7 @@ def test_a_weighted_glms_sandwich_follows_its_weights(variables):
 
     def fit(weights):
         task = Task(sample, 0, sample["y"], np.ones(sample.shape), "model", variables is BINARY, weights=weights)
-        return fitting.fit(cell.analyses[0].outcome[0], task)
+        return fitting.fit(outcome_model(cell), task)
 
     up, down = (fit(weights * np.exp(step * (np.arange(100) == 7)))(treated).sum() for step in (1e-3, -1e-3))
     _, by_weight = fit(weights).pull_back([(treated, np.ones(sample.shape))])
