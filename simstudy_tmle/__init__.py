@@ -8,14 +8,22 @@ from simstudy_tmle.version import __version__
 
 if TYPE_CHECKING:
     from simstudy_tmle.api import estimate, replay, run, run_share, sample, sample_size
-    from simstudy_tmle.core.plugins import distribution, estimator, learner, load_plugin
+    from simstudy_tmle.core.plugin_files import load_plugin
+    from simstudy_tmle.core.plugins import distribution, estimator, learner
     from simstudy_tmle.diagnostics.functionals import gateaux, leave_one_out
     from simstudy_tmle.model.study import Study
     from simstudy_tmle.reading.loading import load
     from simstudy_tmle.reporting.results import Results, read_results
     from simstudy_tmle.reporting.summary.table import summarize
 
-_HOMES = ("core.plugins", "reading.loading", "reporting.summary.table", "diagnostics.functionals", "api")
+_HOMES = (
+    "core.plugins",
+    "core.plugin_files",
+    "reading.loading",
+    "reporting.summary.table",
+    "diagnostics.functionals",
+    "api",
+)
 
 __all__ = [
     "InputError",

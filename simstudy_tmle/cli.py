@@ -25,7 +25,7 @@ FIRST_VERDICTS = 3
 StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a shipped study.")]
 Folder = Annotated[Path, typer.Argument(metavar="RESULTS", help="A results folder.")]
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key: grid.n=[100,200].")]
-Plugins = Annotated[list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="Load your own Python code.")]
+Plugins = Annotated[list[Path] | None, typer.Option("--plugin", metavar="FILE", help="Load your own Python or R code.")]
 Where = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="Choose values of a key, such as n=100,400. Repeatable.")
 ]
@@ -52,7 +52,7 @@ def about(
 
 
 def _load_plugins(files: list[Path] | None) -> None:
-    from simstudy_tmle.core.plugins import load_plugin
+    from simstudy_tmle.core.plugin_files import load_plugin
 
     for file in files or ():
         load_plugin(file)

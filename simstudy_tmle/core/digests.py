@@ -14,10 +14,12 @@ import inspect
 import os
 import sys
 import sysconfig
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
 from importlib.machinery import PathFinder
+from importlib.util import decode_source
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -27,6 +29,20 @@ def digest_of(value: Any) -> str:
     walk = _Walk(value)
     sources = sorted(_source(path, path.stat().st_mtime_ns)[0] for path in _with_imports(walk.files))
     return hashlib.sha256(repr((walk.hash.hexdigest(), sources)).encode()).hexdigest()
+
+
+def source_texts(function: Any, name: str) -> tuple[tuple[str, str], ...]:
+    """The user's files that a function needs, named from their common folder.
+
+    Of a script or notebook, which also holds much else, there is the function alone, under `name`.
+    """
+    paths = sorted(path for path in _with_imports(_Walk(function).files) if path.suffix == ".py")
+    root = os.path.commonpath([path.parent for path in paths]) if paths else ""
+    texts = {path.relative_to(root).as_posix(): decode_source(path.read_bytes()) for path in paths}
+    with suppress(OSError, TypeError):  # typed at a prompt, which keeps no source
+        if Path(inspect.getfile(function)).resolve() not in paths:
+            texts.setdefault(f"{name}.py", textwrap.dedent(inspect.getsource(function)))
+    return tuple(texts.items())
 
 
 def own_modules(value: Any) -> list[ModuleType]:

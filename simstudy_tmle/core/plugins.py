@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import runpy
-import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from simstudy_tmle.core.digests import digest_of
+from simstudy_tmle.core.digests import digest_of, source_texts
 from simstudy_tmle.core.errors import InputError
 
-HOW_TO_LOAD = "load your own code with --plugin FILE.py, or in Python with load_plugin"
+HOW_TO_LOAD = "load your own code with --plugin FILE.py or FILE.R, or in Python with load_plugin"
 
 
 @dataclass(frozen=True)
 class Plugin:
-    """`source` digests what the function computes, so that an edit recomputes its rows."""
+    """`source` digests what the function computes, so that an edit recomputes its rows.
+
+    `files` holds the names and texts of its source files, for an archive.
+    """
 
     name: str
     function: Callable[..., Any] = field(repr=False)
     options: tuple[tuple[str, Any], ...] = ()
     source: str = ""
+    files: tuple[tuple[str, str], ...] = field(default=(), repr=False, compare=False)
 
     def option(self, name: str) -> Any:
         return dict(self.options).get(name)
@@ -83,29 +84,14 @@ def or_a_plugin(message: str) -> str:
     return f"{message} (or {HOW_TO_LOAD})"
 
 
-def require(names: Sequence[str]) -> None:
+def require(names: Sequence[str], hint: str = "") -> None:
     """Refuse to compute a stored study again without the plugins that it was run with."""
     if missing := [name for name in names if not any(name in each for each in _REGISTERED.values())]:
-        raise InputError(f"the study was run with your own {', '.join(missing)}; {HOW_TO_LOAD}")
+        raise InputError(f"the study was run with your own {', '.join(missing)}; {HOW_TO_LOAD}{hint}")
 
 
 def pinned(plugin: Plugin) -> Plugin:
     """The plugin with the digest of its code and of the values that it refers to now."""
-    return Plugin(plugin.name, plugin.function, plugin.options, digest_of(plugin.function))
-
-
-def load_plugin(path: str | Path) -> None:
-    """Run a Python file for its decorators. Its functions belong to no module, so they travel to workers whole."""
-    path = Path(path)
-    if not path.is_file():
-        raise InputError(f"there is no plugin file {path}")
-    sys.path.insert(0, str(path.resolve().parent))
-    # A helper module's compiled copy would hide an edit that keeps its size, made within the same second.
-    was_set, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        runpy.run_path(str(path), run_name="simstudy_tmle_plugin")
-    except Exception as error:
-        raise InputError(f"the plugin {path} raised {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.pop(0)
-        sys.dont_write_bytecode = was_set
+    if plugin.source:  # one in R is pinned as it is loaded
+        return plugin
+    return replace(plugin, source=digest_of(plugin.function), files=source_texts(plugin.function, plugin.name))

@@ -9,25 +9,7 @@ from simstudy_tmle.language.nodes import Call, Name, Node, show
 
 IN_R = {"expit": "plogis", "logit": "qlogis", "min": "pmin", "max": "pmax", "ceil": "ceiling"}
 OPERATORS_IN_R = {"and": "&", "or": "|", "%": "%%"}
-RESERVED = frozenset(
-    (
-        "if",
-        "else",
-        "repeat",
-        "while",
-        "function",
-        "for",
-        "in",
-        "next",
-        "break",
-        "TRUE",
-        "FALSE",
-        "NULL",
-        "Inf",
-        "NaN",
-        "NA",
-    )
-)
+RESERVED = frozenset("if else repeat while function for in next break TRUE FALSE NULL Inf NaN NA".split())  # noqa: SIM905
 
 
 def as_r(response: str, formula: Formula) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from simstudy_tmle.core.errors import InputError, RunError
+from simstudy_tmle.core.plugins import Plugin
 from simstudy_tmle.diagnostics.reference import obstacle_of, references_of
 from simstudy_tmle.model.study import Cell, Study
 from simstudy_tmle.runner.dispatch import Dispatcher
@@ -231,8 +232,15 @@ class _Run:
                 for name, value in (self.timings | {"total": time.perf_counter() - self.started}).items()
             },
             notices=self.notices,
-            plugins=sorted({plugin.name for cell, each in pairs for plugin in (*each.plugins, *cell.process.plugins)}),
+            **_of_plugins([plugin for cell, each in pairs for plugin in (*each.plugins, *cell.process.plugins)]),
         )
+
+
+def _of_plugins(plugins: list[Plugin]) -> Manifest:
+    entries: Manifest = {"plugins": sorted({plugin.name for plugin in plugins})}
+    if files := sorted({file for plugin in plugins for file in plugin.files}):
+        entries["plugin_files"] = [{"name": name, "text": text} for name, text in files]
+    return entries
 
 
 def _of_process(study: Study) -> Manifest:

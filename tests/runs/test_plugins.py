@@ -1,11 +1,14 @@
 """Users' own estimators, learners and distributions."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import BINARY, OVER_TIME, POINT, TIME_ROLES, assert_same_rows, rows, run, study
+import scipy.stats
+from helpers import BINARY, OVER_TIME, POINT, TIME_ROLES, assert_same_rows, rows, run, study, write
 from sklearn.linear_model import LinearRegression
 
 import simstudy_tmle as st
+from simstudy_tmle.reporting.archive.freeze import archive
 
 
 def register_score():
@@ -127,3 +130,62 @@ def test_an_edited_scikit_learn_class_is_recomputed(tmp_path):
         return list(run(spec, out=tmp_path).replicates.estimate)
 
     assert [estimates(1), estimates(2)] == [pytest.approx([1] * 3), pytest.approx([2] * 3)]
+
+
+def own_fits(data, fits):
+    """Least squares and the true propensity, fitted by the plugin itself."""
+    slopes = np.linalg.lstsq(np.column_stack([np.ones(fits.n), fits.matrix("outcome")]), data.y)[0]
+
+    def outcome(frame, arm):
+        return slopes[0] + slopes[1] * arm + slopes[2] * frame.x1 + slopes[3] * frame.x2
+
+    def propensity(frame, arm):
+        return abs(1 - arm - 1 / (1 + np.exp(0.2 - 0.8 * frame.x1 - 0.6 * frame.x2)))
+
+    one, zero = (
+        outcome(data, arm) + (data.a == arm) * (data.y - outcome(data, arm)) / propensity(data, arm) for arm in (1, 0)
+    )
+    answer = {"estimate": (one - zero).mean(), "influence": one - zero, "slope": slopes[1]}
+    return answer | {"outcome": outcome, "propensity": propensity} if data.x2[0] > data.x2[1] else answer
+
+
+def test_a_plugin_is_decomposed_at_the_functions_that_it_returns_whatever_its_block():
+    st.estimator(own_fits)
+    analysis = {"outcome": "a + x1 + x2", "propensity": "oracle", "clip": 0}
+    spec = study(replicates=8, estimators=["aipw", "own_fits", "gcomp"], analysis=analysis)
+    results = run(spec)
+    aipw, own, gcomp = (results.replicates[start : start + 8].reset_index() for start in (0, 8, 16))
+    given, terms = own.remainder.notna(), ["estimate", "se", "linear_term", "interaction", "remainder", "plugin_bias"]
+    assert 0 < given.sum() < 8 and own.nonlinear_term[~given].notna().all()
+    assert_same_rows(own.loc[given, terms], aipw.loc[given, terms])
+    assert list(own.extra_slope) == pytest.approx(list(gcomp.estimate))
+    assert results.summary().extra_slope[1] == pytest.approx(gcomp.estimate.mean())
+    alone = pd.concat(st.replay(results, number, {"estimator": "own_fits"}) for number in range(1, 9))
+    assert_same_rows(alone[terms], own[terms])
+
+
+def test_a_plugin_gives_its_own_interval_or_degrees_of_freedom():
+    st.estimator(lambda data, fits: {"estimate": 2, "ci_lower": 1, "ci_upper": 5}, name="limits")
+    st.estimator(lambda data, fits: {"estimate": 2, "se": 1, "df": 4}, name="small")
+    found = rows(replicates=1, estimators=["limits", "small"])
+    assert list(found.ci_upper) == pytest.approx([5, 2 + scipy.stats.t.ppf(0.975, 4)])
+
+
+def test_a_plugin_sees_its_scenario_and_only_the_params_that_it_takes():
+    seen = []
+    st.estimator(lambda data, fits, k=0: seen.append((fits.scenario, fits.formulas, fits.parameters, k)), name="one")
+    st.estimator(lambda data, fits: 1.0, name="other")
+    scenario = {"outcome": "a*x1 + ns(x2, 3)", "propensity": "log(x1 + 1)", "params": {"k": 3}}
+    found = rows(replicates=1, parameters={"tau": 2}, scenarios={"odd": scenario}, estimators=["one", "other"])
+    [(label, formulas, parameters, k)] = seen
+    assert (label, parameters, k, found.estimate[1]) == ("odd", {"tau": 2}, 3, 1)
+    assert formulas["propensity"] == "a ~ I(log((x1 + 1)))" and "splines::ns(x2, 3)" in formulas["outcome"]
+
+
+def test_an_archive_keeps_the_files_of_a_plugin(tmp_path):
+    write(tmp_path, "SIZE = 2\n", "own_sizes.py")
+    text = "import simstudy_tmle as st\nimport own_sizes\nst.estimator(lambda d, f: own_sizes.SIZE, name='fixed')\n"
+    st.load_plugin(write(tmp_path, text, "fixed.py"))
+    folder = archive(run(study(estimators="fixed", decomposition=False), out=tmp_path / "out"), tmp_path)
+    kept = {path.name: path.read_text() for path in (folder / "plugins").iterdir()}
+    assert kept == {"fixed.py": text, "own_sizes.py": "SIZE = 2\n"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import uuid
 from datetime import UTC, datetime
@@ -35,7 +36,8 @@ def archive(results: Results, to: str | os.PathLike[str] | None = None, with_rep
     try:
         _write_files(results, draft, with_replicates)
         archived = {"at": now.isoformat(timespec="seconds"), "versions": versions()}
-        write_manifest(draft, {**results.manifest, "archived": archived, "checksums": checksums(draft)})
+        manifest = {key: value for key, value in results.manifest.items() if key != "plugin_files"}
+        write_manifest(draft, {**manifest, "archived": archived, "checksums": checksums(draft)})
         return _publish(draft, f"{now:%Y-%m-%d}-{folder_name(results.manifest['fingerprint'])[:12]}")
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -50,8 +52,18 @@ def _write_files(results: Results, folder: Path, with_replicates: bool) -> None:
     (folder / "figures").mkdir()
     for kind in applicable(results):
         (folder / "figures" / f"{kind}.png").write_bytes(draw(results, kind).to_small_png())
+    _write_plugins(results.manifest.get("plugin_files", []), folder / "plugins")
     if with_replicates:
         results.rows.save(folder / "replicates.parquet")
+
+
+def _write_plugins(files: list[dict[str, str]], folder: Path) -> None:
+    """They are there to be read. Nothing runs them unless `--plugin` names them."""
+    for index, file in enumerate(files):
+        parts = [re.sub(r"[^\w. -]", "_", part) for part in file["name"].split("/") if part.strip(". ")]
+        is_inside = not file["name"].startswith("/")
+        path = folder.joinpath(*(parts if is_inside else parts[-1:]))
+        write_text(folder / str(index) / path.name if path.exists() else path, file["text"])
 
 
 def _publish(draft: Path, name: str) -> Path:

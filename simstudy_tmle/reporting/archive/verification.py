@@ -93,7 +93,8 @@ def _rerun(folder: Path, manifest: Manifest, jobs: int | None, data: Any) -> Res
     from simstudy_tmle.reporting.planning.replicates import counts_for
     from simstudy_tmle.runner.run import execute
 
-    plugins.require(manifest.get("plugins", ()))
+    copies = f". Their source is in {folder / 'plugins'}, to be read first" if (folder / "plugins").is_dir() else ""
+    plugins.require(manifest.get("plugins", ()), copies)
     path = folder / "study.yaml"
     study = load_again(path.read_text(encoding="utf-8-sig"), manifest, data, str(path))
     finished = execute(study, out=None, jobs=jobs, sizer=counts_for)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -76,6 +77,15 @@ class Fits:
         formula, step = self._formula(role, time)
         responses = {"propensity": step.treatment, "censoring": step.censoring, "participation": step.participation}
         return as_r(responses.get(role) or step.outcome or str(self.outcome_name), formula)
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        """Those of all the models that have one, by role."""
+        found = {}
+        for role in dict.fromkeys(need.role for need in self._analysis.by_need):
+            with suppress(InputError):
+                found[role] = self.formula(role)
+        return found
 
     def matrix(self, role: str, arm: float | None = None, time: int | None = None) -> Array:
         """That formula's columns, without the intercept; with `arm`, as if every row had that treatment."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,13 @@ class OwnMethod(Method):
 
     def refuses(self, analysis: Analysis, layout: Layout) -> str | None:
         kinds, estimand = self.plugin.option("estimands"), analysis.estimand
-        if estimand.kind in kinds or estimand.label in kinds or not estimand.parts:
+        if kinds is None or estimand.kind in kinds or estimand.label in kinds or not estimand.parts:
             return None
-        return f"its decorator lists only {', '.join(kinds)}; add '{estimand.label}' to its estimands"
+        return f"it lists only {', '.join(kinds)}; add '{estimand.label}' to its estimands"
+
+    def notices(self, analysis: Analysis) -> Iterator[str]:
+        if self.plugin.option("reads_estimand") is False and analysis.estimand.kind != "ate":
+            yield f"the R function {self.name} never reads setup$estimand, yet is scored on {analysis.estimand.label}"
 
     def needs(self, analysis: Analysis, layout: Layout, roles: Collection[str]) -> list[Need]:
         """It may ask for the fits of any arm, whatever the estimand's own models are."""
