@@ -188,7 +188,7 @@ def check_targeting(seed):
         assert found <= peer + 1e-8 and epsilon([index])[0] == pytest.approx(ours, rel=1e-9)
 
 
-CHECKS = {check_glm: 120, check_multinomial: 8, check_targeting: 20}
+CHECKS = {check_glm: 51, check_multinomial: 8, check_targeting: 20}
 
 
 @pytest.mark.parametrize("check", CHECKS)

@@ -1,1 +1,1 @@
-"""What the learners made of trees share, and the compiled loops of the forest."""
+"""What the learners made of trees share, and the compiled loops that grow them."""
