@@ -9,6 +9,7 @@ from typing import Any
 from simstudy_tmle.core.digests import digest_of, source_texts
 from simstudy_tmle.core.errors import InputError
 
+DEFAULT_ESTIMAND = "ate"  # what an estimator is taken to serve, unless it says
 HOW_TO_LOAD = "load your own code with --plugin FILE.py or FILE.R, or in Python with load_plugin"
 
 
@@ -33,7 +34,11 @@ _REGISTERED: dict[str, dict[str, Plugin]] = {"estimator": {}, "learner": {}, "di
 
 
 def estimator(
-    function: Callable[..., Any] | None = None, /, *, name: str | None = None, estimands: Sequence[str] = ("ate",)
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    estimands: Sequence[str] = (DEFAULT_ESTIMAND,),
 ) -> Any:
     """Register `function(data, fits, **params)` as a method that serves the given kinds of estimand.
 

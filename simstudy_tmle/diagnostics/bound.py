@@ -20,13 +20,7 @@ from simstudy_tmle.process.bystanders import LateColumns, bystanders, without_by
 from simstudy_tmle.process.designs.selection import behind_keep, is_kept, kept_points
 from simstudy_tmle.process.integration import algebra
 from simstudy_tmle.process.integration.guided import GUIDE, Guided, with_guides
-from simstudy_tmle.process.integration.points import (
-    Evaluation,
-    dimensions,
-    is_enumerable,
-    product_points,
-    with_levels,
-)
+from simstudy_tmle.process.integration.points import Evaluation, dimensions, is_enumerable, product_points, with_levels
 from simstudy_tmle.process.integration.tally import FAR, Tally
 from simstudy_tmle.process.integration.wide import WideSets
 from simstudy_tmle.process.intervention import intervened

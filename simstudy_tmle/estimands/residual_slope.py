@@ -22,12 +22,7 @@ from simstudy_tmle.diagnostics.reference import oracle_of
 from simstudy_tmle.estimands.question import Question
 from simstudy_tmle.estimands.regime_mean import ratio_of
 from simstudy_tmle.estimation.functional import Approach, Estimable, Fitted, Survey, Totals, TruePart
-from simstudy_tmle.estimation.settings import (
-    BALANCE,
-    TRIM,
-    TRUNCATE,
-    WEIGHTED,
-)
+from simstudy_tmle.estimation.settings import BALANCE, TRIM, TRUNCATE, WEIGHTED
 from simstudy_tmle.language.evaluate import Variable, evaluate
 from simstudy_tmle.language.nodes import Call, Draw, Name, Number, call, rewrite, substitute
 from simstudy_tmle.model.analysis import Analysis

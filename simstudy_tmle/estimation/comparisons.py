@@ -9,10 +9,7 @@ from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.estimation.inference.designs import design_of
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import Method
-from simstudy_tmle.estimation.settings import (
-    RESAMPLING,
-    SE,
-)
+from simstudy_tmle.estimation.settings import RESAMPLING, SE
 from simstudy_tmle.estimation.weighting.fitting import propensity_of
 from simstudy_tmle.language.nodes import Name, Number, call
 from simstudy_tmle.model.analysis import Analysis

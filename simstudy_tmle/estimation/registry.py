@@ -13,11 +13,7 @@ from simstudy_tmle.estimation.estimate import Estimate, combined
 from simstudy_tmle.estimation.functional import parts_of
 from simstudy_tmle.estimation.mean_fit import MeanFit
 from simstudy_tmle.estimation.nuisances import Nuisances
-from simstudy_tmle.estimation.settings import (
-    INFERENCE,
-    TRIM,
-    WEIGHTED,
-)
+from simstudy_tmle.estimation.settings import INFERENCE, TRIM, WEIGHTED
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.estimand import Estimand, Mean
 from simstudy_tmle.model.layout import Layout

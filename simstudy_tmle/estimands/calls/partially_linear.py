@@ -15,9 +15,7 @@ from simstudy_tmle.estimands.registry import ESTIMANDS, EstimandCall, Reading
 from simstudy_tmle.estimands.residual_slope import ResidualSlope, SlopeFit
 from simstudy_tmle.estimation.functional import Approach, Fitted
 from simstudy_tmle.estimation.nuisances import Nuisances
-from simstudy_tmle.estimation.settings import (
-    SE,
-)
+from simstudy_tmle.estimation.settings import SE
 from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.nodes import Call, Name
 from simstudy_tmle.learners import fitting

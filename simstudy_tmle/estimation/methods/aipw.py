@@ -6,14 +6,7 @@ from simstudy_tmle.estimation.mean_fit import MeanFit, one_step
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import Method, register
 from simstudy_tmle.estimation.sequential import Recursion
-from simstudy_tmle.estimation.settings import (
-    INFERENCE,
-    NORMALIZE,
-    REGRESSING,
-    SPLITTING,
-    WEIGHTED,
-    WEIGHTING,
-)
+from simstudy_tmle.estimation.settings import INFERENCE, NORMALIZE, REGRESSING, SPLITTING, WEIGHTED, WEIGHTING
 from simstudy_tmle.estimation.weighting.fitting import checked_weights
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.estimand import Mean

@@ -8,12 +8,7 @@ from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.estimation.mean_fit import MeanFit, weighted_mean
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import Method, register
-from simstudy_tmle.estimation.settings import (
-    INFERENCE,
-    NORMALIZE,
-    SPLITTING,
-    WEIGHTING,
-)
+from simstudy_tmle.estimation.settings import INFERENCE, NORMALIZE, SPLITTING, WEIGHTING
 from simstudy_tmle.estimation.weighting.fitting import checked_weights
 from simstudy_tmle.learners.registry import is_parametric
 from simstudy_tmle.model.analysis import Analysis

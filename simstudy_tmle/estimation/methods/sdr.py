@@ -15,13 +15,7 @@ from simstudy_tmle.estimation.mean_fit import MeanFit, one_step, substitution
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import Method, register
 from simstudy_tmle.estimation.sequential import Recursion
-from simstudy_tmle.estimation.settings import (
-    CLIP,
-    FLOOR,
-    INFERENCE,
-    REGRESSING,
-    SPLITTING,
-)
+from simstudy_tmle.estimation.settings import CLIP, FLOOR, INFERENCE, REGRESSING, SPLITTING
 from simstudy_tmle.estimation.weighting.fitting import checked_weights
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.estimand import Mean

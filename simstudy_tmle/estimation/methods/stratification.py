@@ -12,10 +12,7 @@ from simstudy_tmle.estimation.comparisons import Comparison, observed, target_ar
 from simstudy_tmle.estimation.estimate import Estimate
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import register
-from simstudy_tmle.estimation.settings import (
-    INFERENCE,
-    SPLITTING,
-)
+from simstudy_tmle.estimation.settings import INFERENCE, SPLITTING
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.model.settings import Quantity

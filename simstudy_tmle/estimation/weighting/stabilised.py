@@ -9,11 +9,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array, masked
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.estimation.nuisances import Nuisances
-from simstudy_tmle.estimation.settings import (
-    TRIM,
-    TRUNCATE,
-    WEIGHTED,
-)
+from simstudy_tmle.estimation.settings import TRIM, TRUNCATE, WEIGHTED
 from simstudy_tmle.estimation.weighting.fitting import INFINITE_WEIGHT, bounds_of, is_within, law_of, propensity_of
 from simstudy_tmle.estimation.weighting.weights import cap_of
 from simstudy_tmle.language.formula import Factor, Formula

@@ -17,13 +17,7 @@ from simstudy_tmle.estimation.methods.drtmle.reductions import REDUCING
 from simstudy_tmle.estimation.methods.drtmle.rounds import Arm
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import Method, register
-from simstudy_tmle.estimation.settings import (
-    CLIP,
-    FLOOR,
-    INFERENCE,
-    REGRESSING,
-    SPLITTING,
-)
+from simstudy_tmle.estimation.settings import CLIP, FLOOR, INFERENCE, REGRESSING, SPLITTING
 from simstudy_tmle.estimation.weighting.weights import Adjusted
 from simstudy_tmle.learners.base import Fixed
 from simstudy_tmle.learners.registry import is_tree_based

@@ -15,11 +15,7 @@ from simstudy_tmle.estimation.estimate import Estimate
 from simstudy_tmle.estimation.methods.matching import neighbours
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import register
-from simstudy_tmle.estimation.settings import (
-    INFERENCE,
-    RESAMPLING,
-    SPLITTING,
-)
+from simstudy_tmle.estimation.settings import INFERENCE, RESAMPLING, SPLITTING
 from simstudy_tmle.learners.design import Encoder
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.layout import Layout

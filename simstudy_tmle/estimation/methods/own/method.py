@@ -11,7 +11,7 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.columns import EXTRA
 from simstudy_tmle.core.guard import guarded
 from simstudy_tmle.core.issues import Issues
-from simstudy_tmle.core.plugins import Plugin
+from simstudy_tmle.core.plugins import DEFAULT_ESTIMAND, Plugin
 from simstudy_tmle.estimation.estimate import Estimate
 from simstudy_tmle.estimation.inference.designs import design_of
 from simstudy_tmle.estimation.influence import Functions
@@ -20,13 +20,7 @@ from simstudy_tmle.estimation.methods.own.answers import Answer, read_answer
 from simstudy_tmle.estimation.methods.own.fits import Fits, data_frame
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import ADAPTER, Method
-from simstudy_tmle.estimation.settings import (
-    CLIP,
-    FLOOR,
-    INFERENCE,
-    REGRESSING,
-    SPLITTING,
-)
+from simstudy_tmle.estimation.settings import CLIP, FLOOR, INFERENCE, REGRESSING, SPLITTING
 from simstudy_tmle.estimation.weighting.laws import Bounds, Law
 from simstudy_tmle.estimation.weighting.subgroup import Subgroup
 from simstudy_tmle.estimation.weighting.weights import Weights
@@ -56,7 +50,7 @@ class OwnMethod(Method):
         return f"it lists only {', '.join(kinds)}; add '{estimand.label}' to its estimands"
 
     def notices(self, analysis: Analysis) -> Iterator[str]:
-        if self.plugin.option("reads_estimand") is False and analysis.estimand.kind != "ate":
+        if self.plugin.option("reads_estimand") is False and analysis.estimand.kind != DEFAULT_ESTIMAND:
             yield f"the R function {self.name} never reads setup$estimand, yet is scored on {analysis.estimand.label}"
 
     def needs(self, analysis: Analysis, layout: Layout, roles: Collection[str]) -> list[Need]:

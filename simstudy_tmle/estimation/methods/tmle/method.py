@@ -13,12 +13,7 @@ from simstudy_tmle.estimation.methods.tmle.in_arm import is_in_arm, target_in_ar
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.registry import Method, register
 from simstudy_tmle.estimation.sequential import Recursion
-from simstudy_tmle.estimation.settings import (
-    INFERENCE,
-    REGRESSING,
-    SPLITTING,
-    WEIGHTING,
-)
+from simstudy_tmle.estimation.settings import INFERENCE, REGRESSING, SPLITTING, WEIGHTING
 from simstudy_tmle.estimation.weighting.fitting import checked_weights
 from simstudy_tmle.learners.base import Fit
 from simstudy_tmle.model.analysis import Analysis
