@@ -75,9 +75,11 @@ class Session:
         forgotten = [self.forgotten.pop() for _ in range(len(self.forgotten))]
         content = encode(request | {"forget": forgotten or None})
         try:
-            (self.folder / "request").write_bytes(content)
+            (asked := self.folder / "request").write_bytes(content)
             self._wait()
-            reply: dict[str, Any] = decode(io.BytesIO((self.folder / "reply").read_bytes()))
+            reply: dict[str, Any] = decode(io.BytesIO((answered := self.folder / "reply").read_bytes()))
+            asked.unlink()  # they hold rows, and a file that is overwritten is also slower
+            answered.unlink()
         except BaseException:  # also Ctrl-C, after which R would answer the wrong question
             self.close()
             raise
