@@ -223,7 +223,9 @@ class Question:
         """A condition on the columns up to the first treatment."""
         condition, step = self.condition(node), self.layout.steps[0]
         if late := sorted(names(condition) - {*step.known, step.participation}):
-            first = step.treatment or step.censoring or step.outcome
+            if step.censoring and not step.treatment:
+                raise InputError(f"among= cannot use '{late[0]}': a subgroup must be known before '{step.censoring}'")
+            first = step.treatment or step.outcome
             raise InputError(f"among= cannot use '{late[0]}', which is the future: it comes after '{first}'")
         if step.treatment in names(condition):
             if not step.levels:

@@ -62,3 +62,15 @@ def test_the_longest_study_runs():
     variables = {"for t in 1..200": times, "Y": "normal(A[200], 1)"}
     [row] = rows(variables, 300, 1, {"treatment": "A[1..200]", "outcome": "Y"}, **keys).itertuples()
     assert row.truth == 1 and abs(row.estimate - 1) < 4 * row.se
+
+
+def test_a_setting_that_an_estimator_ignores_is_announced():
+    estimators = {"naive": {}, "ipw": {}, "sdr": {}, "odd": {"method": "aipw", "caliper": 0.2}}
+    notices = st.load(study(estimators=estimators, analysis={"trim": 0.1})).notices
+    assert list(notices) == ["estimator 'sdr': sdr ignores trim", "estimator 'odd': aipw ignores caliper"]
+
+
+def test_a_users_name_comes_before_a_built_in_one():
+    variables = {"natural": "bernoulli(0.3)", "a": "bernoulli(0.5)", "y": "normal(a * late, 1)"}
+    keys = {"regimes": {"observed": "natural"}, "estimands": "mean(observed)", "parameters": {"late": 2}}
+    assert rows(variables, **keys).truth[0] == pytest.approx(0.6)

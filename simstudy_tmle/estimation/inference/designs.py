@@ -146,11 +146,15 @@ class _ClusteredWithinStrata(_WithinStrata, Clustered):
 def design_of(analysis: Analysis, layout: Layout) -> SamplingDesign:
     if analysis[DESIGN] == "ignore":
         return SamplingDesign()
-    if layout.strata and layout.cluster:
-        return _ClusteredWithinStrata(layout.cluster, layout.strata, layout.treatments[0])
-    if layout.strata:
-        return _WithinStrata(layout.strata, layout.treatments[0])
-    return Clustered(layout.cluster) if layout.cluster else SamplingDesign()
+    if not layout.strata:
+        return Clustered(layout.cluster) if layout.cluster else SamplingDesign()
+    allocated = (layout.by_instrument or layout).treatments[0]
+    # Rows that were never allocated form strata of their own, in which nothing is taken off.
+    earlier = layout.columns[: layout.columns.index(allocated)]
+    strata = (*layout.strata, *(name for name in earlier if name in (layout.participation, *layout.censoring)))
+    if layout.cluster:
+        return _ClusteredWithinStrata(layout.cluster, strata, allocated)
+    return _WithinStrata(strata, allocated)
 
 
 def _numbered(rows: Rows, columns: tuple[str, ...]) -> Array:
@@ -159,7 +163,7 @@ def _numbered(rows: Rows, columns: tuple[str, ...]) -> Array:
     def compute() -> Array:
         codes = np.zeros(rows.shape[::2], np.intp)
         for column in columns:
-            own = _ranks(np.broadcast_to(rows[column], rows.shape)[:, 0])
+            own = _ranks(np.nan_to_num(np.broadcast_to(rows[column], rows.shape)[:, 0]))
             codes = _ranks(codes * (own.max() + 1) + own) if codes.any() else own
         return codes
 

@@ -146,7 +146,8 @@ def plain(value: Any, depth: int = 0) -> Any:
     """A copy of Python input with tuples, ranges and NumPy values as plain ones. Estimator objects stay."""
     enforce("levels of nesting", depth)
     if isinstance(value, Mapping):
-        return {str(key): plain(item, depth + 1) for key, item in value.items()}
+        # Other readers of YAML make None of the key `null`.
+        return {"null" if key is None else str(key): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, range):

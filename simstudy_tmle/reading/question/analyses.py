@@ -14,7 +14,7 @@ from simstudy_tmle.core.errors import AlreadyReported, InputError, Place, Proble
 from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.estimation.functional import parts_of
 from simstudy_tmle.estimation.registry import METHODS, Method, default_method
-from simstudy_tmle.estimation.settings import FOLDS, OUTCOME_FIT
+from simstudy_tmle.estimation.settings import BALANCE, FOLDS, OUTCOME_FIT, TRIM, TRUNCATE
 from simstudy_tmle.language.formula import UNKNOWN, Factor, Formula, compile_formula
 from simstudy_tmle.language.nodes import Name
 from simstudy_tmle.language.parser import parse
@@ -145,7 +145,18 @@ class _Entry:
                     continue
                 n, notices = self.scope.constants["n"], self.context.notices
                 analyses.append(Settlement(draft, method, self.layout, self.own, self.at, n, notices).analysis())
+        self._note_ignored(method)
         return analyses
+
+    def _note_ignored(self, method: Method) -> None:
+        """A setting that was meant for this estimator, and does nothing, would leave its label untrue."""
+        parts = [part for estimand in self.context.estimands for part in parts_of(estimand)]
+        read = {setting.name for reader in (method, *parts) for setting in reader.settings}
+        meant = set(self.own)
+        if "propensity" in method.uses:
+            meant |= self.layer.keys() & {TRIM.name, TRUNCATE.name, BALANCE.name}
+        if ignored := sorted(meant & schema.SETTINGS.keys() - read):
+            self.context.notices.append(f"estimator '{self.label}': {method.name} ignores {' and '.join(ignored)}")
 
     def _method(self, name: str) -> Method | None:
         with self.problems.at(self.place):

@@ -98,7 +98,7 @@ class Roles:
         if not self["instrument"]:
             return layout
         covariates = [*self.columns.get("covariates", free), *self["treatment"]]
-        changed = {"treatment": self["instrument"], "instrument": [], "strata": [], "covariates": covariates}
+        changed = {"treatment": self["instrument"], "instrument": [], "covariates": covariates}
         by_instrument = Roles({**self.columns, **changed}, self.document).layout(columns, derived)
         return replace(layout, by_instrument=by_instrument)
 
@@ -175,7 +175,7 @@ class Roles:
                     if treatment not in levels and self._is_shifted() and _tails_off(values[treatment], count):
                         count = None
                     steps[index] = replace(step, levels=count or CONTINUOUS, is_count=count is None)
-                    if layout.strata and count != 2:
+                    if layout.strata and not self["instrument"] and count != 2:
                         raise InputError(f"the role strata needs a binary treatment, and '{treatment}' is not")
         is_binary = all(map(binary, self["outcome"]))
         by_instrument = layout.by_instrument and replace(layout.by_instrument, binary_outcome=is_binary)

@@ -18,7 +18,7 @@ from simstudy_tmle.language import forms
 from simstudy_tmle.language.distributions import DISTRIBUTIONS, Distribution
 from simstudy_tmle.language.evaluate import Variable, evaluate, simulate
 from simstudy_tmle.language.functions import FUNCTIONS
-from simstudy_tmle.language.nodes import Draw, Name, Node, Number, call, draws, names
+from simstudy_tmle.language.nodes import Draw, Name, Node, Number, call, draws, names, rewrite
 from simstudy_tmle.language.resolve import fold
 from simstudy_tmle.language.tables import FILE_ROW
 from simstudy_tmle.model.layout import CONTINUOUS, Layout, Process
@@ -35,6 +35,7 @@ def build_process(
     variables: list[Variable], roles: Roles, cohort: Cohort | None, seed: int, problems: Problems
 ) -> Process:
     layout = _layout(variables, roles, cohort)
+    variables = [_allocated_in_trial(variable, layout) for variable in variables]
     scheme, limit = None, variables
     if cohort or any(variable.name == KEPT or forms.forms(variable.tree) for variable in variables):
         limit, scheme = scheme_of(variables, partial(_is_seen, layout, variables), layout.treatments, seed)
@@ -60,6 +61,21 @@ def _layout(variables: list[Variable], roles: Roles, cohort: Cohort | None) -> L
         roles = replace(roles, columns={**roles.columns, "covariates": covariates})
     layout = roles.layout(columns, [variable for variable in computed if variable.name not in statistics])
     return roles.with_text(layout, cohort.text, is_private=True) if cohort else layout
+
+
+def _allocated_in_trial(variable: Variable, layout: Layout) -> Variable:
+    """With the role participation, the fixed numbers of an allocation of rows hold among those in the trial."""
+    if not layout.participation or variable.name not in layout.treatments:
+        return variable
+    in_trial = Name(layout.participation)
+
+    def within(node: Node) -> Node:
+        is_of_rows = isinstance(node, Draw) and node.distribution == forms.ALLOCATE and node.args[2] == forms.ABSENT
+        if isinstance(node, Draw) and is_of_rows and in_trial not in forms.by_of(node):
+            return replace(node, args=(*node.args, in_trial))
+        return node
+
+    return replace(variable, tree=rewrite(variable.tree, within))
 
 
 def _is_seen(layout: Layout, variables: list[Variable], name: str) -> Node:

@@ -65,6 +65,8 @@ class Matching(Comparison):
             logits = logit(np.clip(self.propensity(nuisances, analysis, issues), 1e-15, 1 - 1e-15))
         features = _features(nuisances, analysis, issues) if analysis[DISTANCE] == "mahalanobis" else None
 
+        fewest = np.min([(treated != arm).sum(axis=1) for arm in arms], axis=0)
+        issues.warn(fewest < analysis[NEIGHBOURS], "an arm has fewer rows than `neighbours`, so all are matches")
         values, errors = np.full((2, len(outcomes)), np.nan)
         for index in sorted(set(range(len(outcomes))) - issues.failed().keys()):
             points = None if features is None else _whitened(features[index])
