@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-FIRST_VERDICTS = 3
-
 StudyName = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a shipped study.")]
 Folder = Annotated[Path, typer.Argument(metavar="RESULTS", help="A results folder.")]
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key: grid.n=[100,200].")]
@@ -115,8 +113,7 @@ def run(
         loaded = _study(study, settings, plugins, data, replicates)
         from simstudy_tmle import api
         from simstudy_tmle.core.files import folder_name
-        from simstudy_tmle.reporting.tables.render import render
-        from simstudy_tmle.reporting.verdicts.explanation import explain as explain_results
+        from simstudy_tmle.reporting.ending import ending
 
         out = out or Path("results", folder_name(loaded.name))
         if shard is not None:
@@ -127,9 +124,8 @@ def run(
         print("\nInterrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
         print("Finished work is kept: run the same command again to resume.", file=sys.stderr)
         raise typer.Exit(130) from None
-    print(render(results).rstrip("\n"))
-    print(f"\n{explain_results(results, FIRST_VERDICTS)}", flush=True)
-    print(f"Results are in {out}", file=sys.stderr)
+    print(ending(results), flush=True)
+    print(f"Results are in {out}; `simstudy-tmle report` makes one page of them.", file=sys.stderr)
     if (results.summary()["replicates"] == 0).any():
         print("error: an estimator failed in every replicate of a cell; `replay` shows a traceback", file=sys.stderr)
         raise typer.Exit(1)
@@ -167,11 +163,12 @@ def power(
     """Find the n at which each estimator reaches a power."""
     loaded = _study(study, settings, plugins, data)
     from simstudy_tmle import api
+    from simstudy_tmle.reporting.tables.labels import Labels
     from simstudy_tmle.reporting.tables.render import check_format, render_sizes
 
     check_format(format)
     sizes = api.sample_size(loaded, target, where=_pairs(where), replicates=replicates, max_n=max_n, jobs=jobs)
-    print(render_sizes(sizes, target, format).rstrip("\n"))
+    print(render_sizes(sizes, target, Labels(loaded.labels), format).rstrip("\n"))
 
 
 @app.command()
@@ -229,11 +226,16 @@ def summary(
     across: Annotated[str | None, _keys("The keys that go across, such as n.")] = None,
     down: Annotated[str | None, _keys("The keys that go down, in order.")] = None,
     where: Where = None,
+    decimals: Annotated[int | None, typer.Option(metavar="D", help="A fixed number of decimals.")] = None,
+    errors: Annotated[bool, typer.Option(help="Show Monte Carlo errors.")] = True,
+    marks: Annotated[bool, typer.Option(help="Mark the rows that need care.")] = True,
 ) -> None:
     """Print the performance table."""
+    from simstudy_tmle.reporting.tables.layout import Look
     from simstudy_tmle.reporting.tables.render import render
 
-    print(render(_results(folder).narrowed(_pairs(where)), format, measures, across, down).rstrip("\n"))
+    rows = _results(folder).narrowed(_pairs(where))
+    print(render(rows, format, measures, across, down, Look(decimals, errors, marks)).rstrip("\n"))
 
 
 @app.command()
@@ -247,11 +249,35 @@ def plot(
     folder: Folder,
     kind: Annotated[list[str] | None, typer.Option(help="A kind of figure.  [default: all that apply]")] = None,
     format: Annotated[str, typer.Option(metavar="png|pdf|svg")] = "png",
-    x: Annotated[str | None, typer.Option("--x", metavar="KEY", help="The grid key along the horizontal axis.")] = None,
+    x: Annotated[str | None, typer.Option("--x", metavar="KEY", help="The key along the horizontal axis.")] = None,
     where: Where = None,
+    rows: Annotated[str | None, _keys("The keys that make the rows of panels.")] = None,
+    columns: Annotated[str | None, _keys("The keys that make the columns of panels.")] = None,
+    colour: Annotated[
+        str | None, typer.Option("--colour", "--color", metavar="KEY", help="The key of colours and markers.")
+    ] = None,
+    measures: Annotated[str | None, _keys("The measures of a nested-loop plot.")] = None,
+    width: Annotated[
+        str | None, typer.Option(metavar="W", help="single or double for a journal's columns, or such as 12cm.")
+    ] = None,
+    titles: Annotated[bool, typer.Option(help="Draw the title and notes, or else print them as a caption.")] = True,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file for one kind.")] = None,
 ) -> None:
     """Regenerate figures from the stored rows."""
-    print(*_results(folder).write_figures(kind or None, format, x, _pairs(where)), sep="\n")
+    from simstudy_tmle.reporting.figures.catalogue import write_figure, write_figures
+    from simstudy_tmle.reporting.figures.choices import Choices
+
+    results, choices = _results(folder), Choices(x, _pairs(where), rows, columns, colour, measures, width, titles)
+    if out is None:
+        captions = write_figures(results, results.output_folder() / "figures", kind, format, choices)
+    elif kind and len(kind) == 1:
+        captions = {out: write_figure(results, kind[0], out, choices)}
+    else:
+        raise InputError("--out is one file, so it needs one --kind")
+    for path, caption in captions.items():
+        print(path, flush=True)
+        if not titles:
+            print(f"caption: {caption}", file=sys.stderr)
 
 
 @app.command()

@@ -22,7 +22,7 @@ from simstudy_tmle.diagnostics.reference import oracle_of
 from simstudy_tmle.estimands.question import Question
 from simstudy_tmle.estimands.regime_mean import ratio_of
 from simstudy_tmle.estimation.functional import Approach, Estimable, Fitted, Survey, Totals, TruePart
-from simstudy_tmle.estimation.settings import BALANCE, TRIM, TRUNCATE, WEIGHTED
+from simstudy_tmle.estimation.settings import BALANCE, CLIP, FLOOR, NORMALIZE, TRIM, TRUNCATE, WEIGHTED
 from simstudy_tmle.language.evaluate import Variable, evaluate
 from simstudy_tmle.language.nodes import Call, Draw, Name, Number, call, rewrite, substitute
 from simstudy_tmle.model.analysis import Analysis
@@ -67,6 +67,7 @@ class SlopeFit(Fitted):
 class ResidualSlope(Estimable):
     layout: Layout = field(repr=False)
     strategies: ClassVar[tuple[str, ...]]
+    ignores = (CLIP, FLOOR, NORMALIZE, BALANCE, TRIM, TRUNCATE, WEIGHTED)
 
     @classmethod
     def of(cls, node: Call, question: Question) -> Self:

@@ -117,6 +117,7 @@ class Estimable(Functional):
     """A functional with its theory. `settings` are the analysis settings that only it reads."""
 
     settings: ClassVar[tuple[Setting[Any], ...]] = ()
+    ignores: ClassVar[tuple[Setting[Any], ...]] = ()  # the methods' settings that its own formulas pass over
     is_smooth: ClassVar[bool] = True  # the jackknife is consistent for it
 
     @property

@@ -71,6 +71,10 @@ class Method:
         """What a user should know of the analysis before reading its results."""
         yield from ()
 
+    def ignores(self, analysis: Analysis) -> Collection[Setting[Any]]:
+        """Those of its settings that the others leave with no effect, so that a report does not state them."""
+        return ()
+
     def describes_weights(self, analysis: Analysis, diagnose: bool) -> bool:
         """Whether its rows show the largest weight and the like. Weights are fitted for this only if they must be."""
         if "propensity" in self.roles_used(analysis):

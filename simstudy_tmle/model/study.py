@@ -78,6 +78,7 @@ class Study:
     source: DataSource = field(default_factory=DataSource)
     until: Precision | None = None
     counts: tuple[int, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def sized_cells(self) -> list[tuple[Cell, int]]:

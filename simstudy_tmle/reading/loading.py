@@ -21,6 +21,7 @@ from simstudy_tmle.reading.file.overrides import apply_overrides
 from simstudy_tmle.reading.file.schema import ReplicatesSpec, StudySpec
 from simstudy_tmle.reading.file.validation import validate
 from simstudy_tmle.reading.file.yaml_text import as_yaml
+from simstudy_tmle.reading.labels import unused_labels
 from simstudy_tmle.reading.world.cohort import Cohort, read_cohort
 from simstudy_tmle.reading.world.data_file import IN_PYTHON, checksum
 from simstudy_tmle.reading.world.grid import read_grid
@@ -168,10 +169,10 @@ def _build(
         problems.raise_any()
     cells = _cells(spec, seed, cohort, document, problems)
     problems.raise_any()
-    notices = (text for cell in cells for text in cell.notices)
+    notices = dict.fromkeys([*(text for cell in cells for text in cell.notices), *unused_labels(spec, cells)])
     name, text = spec.name or name, document.text or as_yaml(document.data)
     return Study(
-        name, spec.title, seed, replicates, cells, tuple(dict.fromkeys(notices)), text, document.data, source, until
+        name, spec.title, seed, replicates, cells, tuple(notices), text, document.data, source, until, (), spec.labels
     )
 
 

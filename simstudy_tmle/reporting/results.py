@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.core.selection import Where
 from simstudy_tmle.reporting.figures.catalogue import draw, write_figures
+from simstudy_tmle.reporting.figures.choices import Choices
 from simstudy_tmle.reporting.summary.summarised import Summarised
-from simstudy_tmle.reporting.tables.contents import performance_table
+from simstudy_tmle.reporting.tables.contents import Names, performance_table
+from simstudy_tmle.reporting.tables.layout import Look
 from simstudy_tmle.reporting.tables.markup import html_text
 from simstudy_tmle.reporting.tables.render import render
 from simstudy_tmle.reporting.tables.spreadsheet import csv_text, write_csv
@@ -18,7 +20,7 @@ from simstudy_tmle.reporting.verdicts.explanation import Explanation, explain
 from simstudy_tmle.runner.store.manifest import read_manifest
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from simstudy_tmle.reporting.figures.sheet import StudyFigure
 
 MOST_ROWS_PRINTED = 120
 
@@ -26,12 +28,77 @@ MOST_ROWS_PRINTED = 120
 class Results(Summarised):
     """The rows of a study, and the summary and figures that follow from them alone."""
 
-    def plot(self, kind: str, x: str | None = None, where: Mapping[str, object] | None = None) -> Figure:
-        """A matplotlib figure. `x` is the grid key on the horizontal axis; `where` maps keys to the values to show."""
-        return draw(self, kind, x, where)
+    def table(
+        self,
+        format: str = "table",
+        *,
+        measures: Names = None,
+        across: Names = None,
+        down: Names = None,
+        where: Where | None = None,
+        decimals: int | None = None,
+        errors: bool = True,
+        marks: bool = True,
+    ) -> str:
+        """The performance table as text, with the study's labels.
 
-    def explain(self, where: Mapping[str, object] | None = None) -> Explanation:
-        """Which intervals fail, by how much, why, and what to try, as text. `where` is as in `plot`."""
+        Args:
+            format: `table` for a terminal, `csv`, `markdown` or `latex`.
+            measures: the columns of the summary to show, as a list or as text with commas.
+            across: the keys whose values go across. A key is a grid key, `scenario`, `estimator` or `estimand`.
+            down: the keys that go down, in order.
+            where: the values to keep, by key, such as `{"n": [100, 400]}`.
+            decimals: a fixed number of decimals. By default a number keeps the digits that its error supports.
+            errors: whether Monte Carlo errors follow in parentheses.
+            marks: whether letters mark the rows that need care.
+
+        Example:
+            >>> latex = results.table("latex", measures="bias,coverage", across="n", decimals=3, marks=False)
+        """
+        rows = self.narrowed(where) if where else self
+        return render(rows, format, measures, across, down, Look(decimals, errors, marks))
+
+    def plot(
+        self,
+        kind: str,
+        x: str | None = None,
+        where: Where | None = None,
+        *,
+        rows: Names = None,
+        columns: Names = None,
+        colour: str | None = None,
+        measures: Names = None,
+        width: float | str | None = None,
+        titles: bool = True,
+    ) -> StudyFigure:
+        """A matplotlib figure. Its `caption` holds its titles and notes as text.
+
+        Args:
+            kind: one of the kinds of figure, such as `coverage`, `bias` or `nested_loop`.
+            x: the key on the horizontal axis.
+            where: the values to keep, by key.
+            rows: the keys that make the rows of panels.
+            columns: the keys that make their columns.
+            colour: the key that colours and markers tell apart; by default `estimator`.
+            measures: the columns of the summary that a nested-loop plot shows.
+            width: `single` or `double` for a journal's columns, a length such as `"12cm"`, or a number of inches.
+            titles: whether the title and the notes are drawn.
+
+        Example:
+            >>> figure = results.plot("coverage", columns="estimator", colour="scenario", width="double", titles=False)
+            >>> figure.savefig("coverage.pdf")
+        """
+        return draw(self, kind, Choices(x, where, rows, columns, colour, measures, width, titles))
+
+    def explain(self, where: Where | None = None) -> Explanation:
+        """Which intervals fail, by how much, why, and what to try, as text.
+
+        Args:
+            where: the values to keep, by key.
+
+        Example:
+            >>> print(results.explain(where={"scenario": "Q_wrong"}))
+        """
         return explain(self.narrowed(where) if where else self)
 
     def write_summary(self) -> Path:
@@ -40,17 +107,21 @@ class Results(Summarised):
         return path
 
     def write_figures(
-        self,
-        kinds: str | Sequence[str] | None = None,
-        format: str = "png",
-        x: str | None = None,
-        where: Mapping[str, object] | None = None,
+        self, kinds: Names = None, format: str = "png", x: str | None = None, where: Where | None = None, **choices: Any
     ) -> list[Path]:
-        """Write `figures/KIND.FORMAT` for the given kinds, or for all that apply.
+        """Write `figures/KIND.FORMAT` in the results folder, and return the paths.
 
-        With `x` or `where`, as in `plot`, the file is `KIND-selection.FORMAT`.
+        Args:
+            kinds: the kinds of figure; by default all that apply.
+            format: `png`, `pdf` or `svg`.
+            x: as in `plot`.
+            where: as in `plot`.
+            choices: the other arguments of `plot`. With any choice, the file is `KIND-selection.FORMAT`.
+
+        Example:
+            >>> results.write_figures("bias", "pdf", width="single")
         """
-        return write_figures(self, self.output_folder() / "figures", kinds, format, x, where)
+        return list(write_figures(self, self.output_folder() / "figures", kinds, format, Choices(x, where, **choices)))
 
     def output_folder(self) -> Path:
         """The folder, if files made from these rows belong in it."""

@@ -23,6 +23,7 @@ from simstudy_tmle.runner.progress import Progress, duration
 from simstudy_tmle.runner.store.fingerprints import series_fingerprint, study_fingerprint
 from simstudy_tmle.runner.store.folder import Folder
 from simstudy_tmle.runner.store.gather import gather
+from simstudy_tmle.runner.store.in_force import ANALYSIS, in_force
 from simstudy_tmle.runner.store.manifest import Manifest, new_manifest, versions
 from simstudy_tmle.runner.store.parts import DamagedPart, Parts
 
@@ -207,10 +208,12 @@ class _Run:
     def _manifest(self) -> Manifest:
         study = self.study
         pairs = [(cell, analysis) for cell in study.cells for analysis in cell.analyses]
+        records, numbers = in_force(pairs)
         return new_manifest(
             status="finished",
             name=study.name,
             title=study.title,
+            labels=study.labels,
             seed=study.seed,
             replicates=study.replicates,
             grid_keys=study.grid_keys,
@@ -222,9 +225,11 @@ class _Run:
                     "estimator": each.estimator,
                     "estimand": each.estimand.label,
                     "fingerprint": series_fingerprint(cell, each),
+                    ANALYSIS: number,
                 }
-                for cell, each in pairs
+                for (cell, each), number in zip(pairs, numbers, strict=True)
             ],
+            analyses=records,
             **_of_process(study),
             versions=versions(),
             timings={

@@ -236,6 +236,9 @@ class StudySpec(Question):
         default_factory=DecompositionSpec
     )
     empirical_influence: Flag = False
+    labels: Annotated[dict[str, Text], _optional(dict[str, Text])] = Field(
+        default={}, description="The text that tables and figures show for a name"
+    )
 
 
 def json_schema() -> dict[str, Any]:

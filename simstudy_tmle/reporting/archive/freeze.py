@@ -15,7 +15,7 @@ from simstudy_tmle.core.files import folder_name, write_text
 from simstudy_tmle.reporting.archive.checksums import checksums
 from simstudy_tmle.reporting.figures.catalogue import applicable, draw
 from simstudy_tmle.reporting.results import Results
-from simstudy_tmle.reporting.tables.render import coverage_keys, render
+from simstudy_tmle.reporting.tables.render import coverage_keys, render, stored_csv
 from simstudy_tmle.reporting.tables.spreadsheet import write_csv
 from simstudy_tmle.runner.store.manifest import versions, write_manifest
 
@@ -45,8 +45,8 @@ def archive(results: Results, to: str | os.PathLike[str] | None = None, with_rep
 
 def _write_files(results: Results, folder: Path, with_replicates: bool) -> None:
     write_text(folder / "study.yaml", results.study_text)
-    write_csv(folder / "summary.csv", render(results, "csv"))
-    write_csv(folder / "coverage.csv", render(results, "csv", ["coverage", "intervals", "level"]))
+    write_csv(folder / "summary.csv", stored_csv(results))
+    write_csv(folder / "coverage.csv", stored_csv(results, ["coverage", "intervals", "level"]))
     for suffix, format in (("md", "markdown"), ("tex", "latex")):
         write_text(folder / f"coverage.{suffix}", render(results, format, "coverage", coverage_keys(results)))
     (folder / "figures").mkdir()

@@ -13,7 +13,7 @@ from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting.archive.checksums import checksums
 from simstudy_tmle.reporting.archive.comparison import differences
 from simstudy_tmle.reporting.results import Results
-from simstudy_tmle.reporting.tables.render import render
+from simstudy_tmle.reporting.tables.render import stored_csv
 from simstudy_tmle.runner.store.manifest import Manifest, read_manifest, versions
 from simstudy_tmle.version import NUMERICAL_VERSION
 
@@ -107,7 +107,7 @@ def _compare(folder: Path, manifest: Manifest, rerun: Results) -> list[str]:
         for key in ("seed", "replicates")
         if manifest.get(key) != rerun.manifest[key]
     ]
-    summary = render(rerun, "csv")
+    summary = stored_csv(rerun)
     # Before numerical version 3, the efficiency bound had an integration error that was not stated.
     rough = ["efficient_sd"] if manifest.get("numerical_version", 0) < 3 else []
     for name in TABLES:

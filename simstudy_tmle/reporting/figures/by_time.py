@@ -10,29 +10,28 @@ import numpy as np
 import pandas as pd
 
 from simstudy_tmle.reporting.figures.drawing import points_with_bars
+from simstudy_tmle.reporting.figures.panels import Panel, shared_ranges
 from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import REFERENCE
-from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
+from simstudy_tmle.reporting.figures.view import View
 from simstudy_tmle.reporting.summary.groups import Groups
-from simstudy_tmle.reporting.tables.rounding import label
 
 SHARES = (0.05, 0.5, 0.95)
 
 
 def calibration(view: View) -> StudyFigure:
-    view.fix_horizontal_key(None)
     groups = view.results.groups
     scores = pd.Series(groups.largest(groups.over_time("score_by_time", np.fmax)))
     view.keep(scores[view.rows.index].notna())
     titles = ["mean weighted residual", "largest weight"]
     sheet = Sheet(
         view,
-        ["estimator"],
+        [view.colour],
         "time, counted from 1",
         titles,
-        view.legend,
-        (2.4 + 0.2 * len(view.estimators), 1.6),
+        view.legend(),
+        (2.4 + 0.2 * len(view.names), 1.6),
         most=16,
     )
     layers = [_quantiles(groups, sheet.panels, name) for name in ("score_by_time", "max_weight_by_time")]
@@ -42,12 +41,12 @@ def calibration(view: View) -> StudyFigure:
     ranges = [shared_ranges(sheet.panels, partial(_values, layer)) for layer in layers]
     for panel, stack in sheet:
         times = max(layer[group].shape[1] for layer in layers for group in panel.rows.index)
-        x = Horizontal(pd.Series(range(1, max(times, 1) + 1), name="time"), view.estimators, evenly=True)
+        x = Horizontal(pd.Series(range(1, max(times, 1) + 1), name="time"), view.names, view.labels, evenly=True)
         for axes, layer, extent, log in zip(stack, layers, ranges, (False, True), strict=True):
             x.apply(axes)
-            low, high = extent[panel.estimand]
+            low, high = extent[panel.scale]
             vertical(axes, (low, high) if log else (min(low, -1e-6), max(high, 1e-6)), log)
-            for name, style, rows in view.series(panel):
+            for name, style, rows in view.series(panel.rows):
                 limits = layer[rows.index[0]]
                 points_with_bars(axes, x.at(np.arange(limits.shape[1]) + 1, name), limits, style)
         stack[0].axhline(0, **REFERENCE.options(linewidth=0.6, zorder=1))
@@ -64,7 +63,7 @@ def _blank_unfitted(view: View, groups: Groups, residuals: dict[int, np.ndarray]
     for group in unfitted:
         residuals[group][:] = np.nan
     if unfitted:
-        names = ", ".join(map(label, view.rows.loc[unfitted, "estimator"].unique()))
+        names = ", ".join(map(view.labels, view.rows.loc[unfitted, "estimator"].unique()))
         view.notes.append(f"No outcome is fitted by {names}, so there is no residual.")
 
 

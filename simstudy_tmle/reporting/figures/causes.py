@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.collections import PolyCollection
 
 from simstudy_tmle.reporting.figures.drawing import points
+from simstudy_tmle.reporting.figures.panels import shared_ranges
 from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import INK, Style
-from simstudy_tmle.reporting.figures.view import View, shared_ranges
+from simstudy_tmle.reporting.figures.view import View
 from simstudy_tmle.reporting.summary.causes import PARTS
-from simstudy_tmle.reporting.tables.rounding import label
 
 FILLS = {"due to bias": "#CC6677", "due to the standard error": "#88CCEE", "due to shape": "#DDCC77"}
 FAINT = 0.35
@@ -20,13 +20,13 @@ FAINT = 0.35
 
 def causes(view: View) -> StudyFigure:
     key = view.horizontal_key()
-    x = Horizontal(view.rows[key], view.estimators, evenly=True)
+    x = Horizontal.of(view, key, evenly=True)
     parts = pd.concat([view.results.measure(name) for name in PARTS], axis=1).fillna(0)
     has_cause = view.results.measure("coverage_cause") != "none"
-    markers = {name: Style(INK, view.styles[name].marker, "none") for name in view.estimators}
+    markers = {name: Style(INK, view.styles[name].marker, "none") for name in view.names}
     legend = [(text, Style(colour, "s", "none")) for text, colour in FILLS.items()]
-    legend += [(label(name), style) for name, style in markers.items()]
-    sheet = Sheet(view, [key, "estimator"], key, ["coverage − nominal level"], legend, (x.width, 1.9))
+    legend += [(text, Style(INK, style.marker, "none")) for text, style in view.legend(key)]
+    sheet = Sheet(view, [key, view.colour], x.title, ["coverage − nominal level"], legend, (x.width, 1.9))
 
     def stacked(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Where each part starts and ends, by (row, part): gains go up from zero, and losses down."""
@@ -37,9 +37,9 @@ def causes(view: View) -> StudyFigure:
     ranges = shared_ranges(sheet.panels, lambda rows: np.append(stacked(rows)[1], [-0.02, 0.02]))
     for panel, (axes,) in sheet:
         x.apply(axes)
-        vertical(axes, ranges[panel.estimand])
+        vertical(axes, ranges[panel.scale])
         axes.axhline(0, color=INK, linewidth=0.6)
-        for name, _, rows in view.series(panel):
+        for name, _, rows in view.series(panel.rows):
             places, (starts, ends) = x.at(rows[key], name), stacked(rows)
             left, right = places - 0.43 * x.slot, places + 0.43 * x.slot
             opacity = np.where(has_cause[rows.index], 1.0, FAINT)

@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simstudy_tmle.reporting.figures.drawing import MOST_POINTS, cloud, usual_range
+from simstudy_tmle.reporting.figures.panels import Panel
 from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
 from simstudy_tmle.reporting.figures.style import MUTED, REFERENCE, Style
-from simstudy_tmle.reporting.figures.view import Panel, View
+from simstudy_tmle.reporting.figures.view import View
 
 
 class Clouds:
@@ -44,8 +45,8 @@ class Clouds:
         axes.axhline(0, **REFERENCE.options(linestyle="-", color=MUTED, linewidth=0.5, zorder=1))
 
     def _series(self, panel: Panel) -> Iterator[tuple[float, np.ndarray, Style]]:
-        for name, style, rows in self._view.series(panel):
-            for group, place in zip(rows.index, self._x.at(rows[self._x.title], name), strict=True):
+        for name, style, rows in self._view.series(panel.rows):
+            for group, place in zip(rows.index, self._x.at(rows[self._x.key], name), strict=True):
                 if (values := self._of(group)).size:
                     yield place, values, style
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from simstudy_tmle.reporting.figures.panels import Range
 from simstudy_tmle.reporting.figures.scales import number_text
 from simstudy_tmle.reporting.figures.style import SMALL, Style
-from simstudy_tmle.reporting.figures.view import Range
 
 Z = 1.96
 FENCE = 8  # In interquartile ranges from the quartiles: 11.5 SDs from the mean of a normal law.

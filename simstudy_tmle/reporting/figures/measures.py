@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from simstudy_tmle.reporting.figures.drawing import BARS, Z, interval, points_with_bars, segments, wild
-from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
+from simstudy_tmle.reporting.figures.panels import Range, shared_ranges
+from simstudy_tmle.reporting.figures.scales import Horizontal, coverage_axis, vertical
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import REFERENCE
-from simstudy_tmle.reporting.figures.view import View, shared_ranges
+from simstudy_tmle.reporting.figures.view import View
 from simstudy_tmle.reporting.tables.contents import sharpened, truth_is_null
 
 Values = Callable[[pd.DataFrame], np.ndarray]
@@ -22,7 +24,8 @@ def coverage(view: View) -> StudyFigure:
     def extent(rows: pd.DataFrame) -> np.ndarray:
         return np.vstack([_wilson(rows), rows["level"]])
 
-    return _against_key(view, "coverage", _wilson, extent, ("nominal", lambda rows: rows["level"].to_numpy()))
+    nominal = "nominal", lambda rows: rows["level"].to_numpy()
+    return _against_key(view, "coverage", _wilson, extent, nominal, partial(coverage_axis, view=view))
 
 
 def power(view: View) -> StudyFigure:
@@ -41,14 +44,18 @@ def power(view: View) -> StudyFigure:
     def extent(rows: pd.DataFrame) -> np.ndarray:
         return np.vstack([limits(rows), size(rows)])
 
-    return _against_key(view, "share that rejects the null", limits, extent, ("nominal type I error", size))
+    return _against_key(view, "rejection rate", limits, extent, ("nominal type I error", size))
 
 
-def bias(view: View) -> StudyFigure:
+def sharpen_bias(view: View) -> None:
     view.rows = view.rows.copy()
     if (is_sharp := sharpened(view.results, view.rows, "bias")).any():
         extent_of_it = "" if is_sharp.all() else f" in {is_sharp.sum()} of the {len(is_sharp)} cells"
-        view.notes.append(f"The bias is bias_sharp, estimated with control variates{extent_of_it}.")
+        view.notes.append(f"The bias is estimated with control variates (bias_sharp){extent_of_it}.")
+
+
+def bias(view: View) -> StudyFigure:
+    sharpen_bias(view)
 
     def limits(rows: pd.DataFrame) -> np.ndarray:
         return interval(rows, "bias")
@@ -71,25 +78,36 @@ def sd(view: View) -> StudyFigure:
     def extent(rows: pd.DataFrame) -> np.ndarray:
         return np.vstack([_tamed(rows, limits(rows), "mad"), bound(rows)])
 
-    return _against_key(view, "SD of the estimates", limits, extent, ("efficiency bound", bound), log)
+    title = view.labels.texts.get("sd", "SD of the estimates")
+    return _against_key(view, title, limits, extent, ("efficiency bound", bound), partial(vertical, log=log), steep=log)
 
 
 def _against_key(
-    view: View, title: str, limits: Values, extent: Values, reference: tuple[str, Values], log: bool = False
+    view: View,
+    title: str,
+    limits: Values,
+    extent: Values,
+    reference: tuple[str, Values],
+    scale: Callable[[Axes, Range], None] = vertical,
+    steep: bool = False,
 ) -> StudyFigure:
     key = view.horizontal_key()
-    x = Horizontal(view.rows[key], view.estimators)
-    if log:
+    x = Horizontal.of(view, key)
+    if steep:
         x = x.without_shifts()
-    reference_name, reference_values = reference
-    legend = view.legend + [(reference_name, REFERENCE)] * bool(np.isfinite(reference_values(view.rows)).any())
-    sheet = Sheet(view, [key, "estimator"], key, [title], legend, (x.width, 1.9))
+    legend, (reference_name, reference_values) = view.legend(key), reference
+    if np.isfinite(reference_values(view.rows)).any():
+        legend.append((reference_name, REFERENCE))
+    sheet = Sheet(view, [key, view.colour], x.title, [view.labels(title)], legend, (x.width, 1.9))
     ranges = shared_ranges(sheet.panels, extent)
+    # Series of a grid key or of estimands have references of their own.
+    is_shared = view.colour in ("estimator", "scenario", key)
     for panel, (axes,) in sheet:
         x.apply(axes)
-        vertical(axes, ranges[panel.estimand], log)
-        _reference(axes, x, x.at(panel.rows[key]), reference_values(panel.rows))
-        for name, style, rows in view.series(panel):
+        scale(axes, ranges[panel.scale])
+        for rows in [panel.rows] if is_shared else [rows for _, _, rows in view.series(panel.rows)]:
+            _reference(axes, x, x.at(rows[key]), reference_values(rows))
+        for name, style, rows in view.series(panel.rows):
             points_with_bars(axes, x.at(rows[key], name), limits(rows), style, joined=x.continuous)
     return sheet.finish(BARS)
 

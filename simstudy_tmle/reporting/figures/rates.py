@@ -9,9 +9,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from simstudy_tmle.reporting.figures.drawing import interval, points_with_bars, wild
-from simstudy_tmle.reporting.figures.scales import Horizontal, vertical
-from simstudy_tmle.reporting.figures.style import SMALL
-from simstudy_tmle.reporting.figures.view import Panel, View, shared_ranges
+from simstudy_tmle.reporting.figures.panels import Panel, shared_ranges
+from simstudy_tmle.reporting.figures.scales import Horizontal, inches_across, vertical
+from simstudy_tmle.reporting.figures.style import CHARACTER, SMALL
+from simstudy_tmle.reporting.figures.view import View
 from simstudy_tmle.reporting.tables.rounding import label, shortened, with_error
 
 LINE = 0.078  # The height of a line of text, as a share of the panel's.
@@ -39,24 +40,24 @@ def fit_rate(n: np.ndarray, sd: np.ndarray, error: np.ndarray) -> tuple[float, f
 
 class Rates:
     def __init__(self, view: View, panels: list[Panel], column: str) -> None:
-        self.x = Horizontal(view.rows["n"], view.estimators).without_shifts()
+        self.x = Horizontal.of(view, "n").without_shifts()
         self._view, self._column, self._measure = view, column, f"{column}_sd"
         self._ranges = shared_ranges(panels, lambda rows: scale_setting(rows, column, self._limits(rows)))
         # Small samples steepen a slope, so the larger ones get their own where there is room.
-        self._two_slopes = len(view.estimators) <= 2 and len(self.x.values) >= 4
-        self._text_columns = 2 if len(view.estimators) > 2 and self.x.width > 3.5 else 1
-        self._text_lines = math.ceil(len(view.estimators) / self._text_columns) * (1 + self._two_slopes)
+        self._two_slopes = len(view.names) <= 2 and len(self.x.values) >= 4
+        text_columns = 2 if len(view.names) > 2 and self.x.width > 3.5 and not view.choices.width else 1
+        self._text_lines = math.ceil(len(view.names) / text_columns) * (1 + self._two_slopes)
 
     def draw(self, axes: Axes, panel: Panel) -> None:
         self.x.apply(axes)
         text_share = min(LINE * self._text_lines + 0.04, 0.6)
-        vertical(axes, self._ranges[panel.estimand], log=True, below=text_share / (1 - text_share))
+        vertical(axes, self._ranges[panel.scale], log=True, below=text_share / (1 - text_share))
         lines = []
-        for name, style, rows in self._view.series(panel):
+        for name, style, rows in self._view.series(panel.rows):
             shown = rows[visible(rows, rows[self._measure])].sort_values("n")
             points_with_bars(axes, self.x.at(shown["n"], name), self._limits(shown), style, joined=False)
             is_zero = shown.empty and rows[self._measure].notna().any()
-            prefix = f"{shortened(label(name), 16)}: " * (len(self._view.estimators) > 1)
+            prefix = f"{shortened(self._view.name(name), 16)}: " * (len(self._view.names) > 1)
             texts = ["zero"] if is_zero else self._draw_fit(axes, shown, style.colour)
             lines += [(prefix + text, style.colour) for text in texts]
         for index, (text, colour) in enumerate(lines):
@@ -86,7 +87,7 @@ class Rates:
         column, line = divmod(index, self._text_lines)
         height = min(LINE, 0.56 / self._text_lines)
         place = 0.02 + column / 2, 0.03 + height * (self._text_lines - 1 - line)
-        size = SMALL * height / LINE
+        size = min(SMALL * height / LINE, inches_across(axes) / (CHARACTER * len(text)))
         axes.text(*place, text, transform=axes.transAxes, fontsize=size, color=colour, parse_math=False)
 
 

@@ -9,21 +9,22 @@ from matplotlib.colors import to_rgb
 
 from simstudy_tmle.reporting.figures.clouds import Clouds
 from simstudy_tmle.reporting.figures.drawing import segments
+from simstudy_tmle.reporting.figures.panels import Range
 from simstudy_tmle.reporting.figures.scales import Horizontal, padded, plain_numbers, round_ticks
 from simstudy_tmle.reporting.figures.sheet import Sheet, StudyFigure
 from simstudy_tmle.reporting.figures.style import INK, REFERENCE, SMALL
-from simstudy_tmle.reporting.figures.view import Range, View
+from simstudy_tmle.reporting.figures.view import View
 from simstudy_tmle.reporting.summary.estimates import Estimates
-from simstudy_tmle.reporting.tables.layout import Cell
-from simstudy_tmle.reporting.tables.rounding import with_error
+from simstudy_tmle.reporting.tables.layout import share_cell
 
 MOST_INTERVALS = 500
 
 
 def estimates(view: View) -> StudyFigure:
     key = view.horizontal_key()
-    x = Horizontal(view.rows[key], view.estimators, evenly=True)
-    sheet = Sheet(view, [key, "estimator"], key, [r"$\hat\psi - \psi_0$"], view.legend, (x.width, 1.9), own_scale=True)
+    x = Horizontal.of(view, key, evenly=True)
+    titles = ["estimate − truth"]
+    sheet = Sheet(view, [key, view.colour], x.title, titles, view.legend(key), (x.width, 1.9), own_scale=True)
     clouds = Clouds(view, x, Estimates(view.results.groups).errors())
     for panel, (axes,) in sheet:
         clouds.draw_boxes(axes, panel)
@@ -33,14 +34,13 @@ def estimates(view: View) -> StudyFigure:
 
 
 def zipper(view: View) -> StudyFigure:
-    view.fix_horizontal_key(None)
-    sheet = Sheet(view, [], "interval − truth", ["centile of $|z|$"], size=(1.55, 1.5), most=30)
+    sheet = Sheet(view, [], "interval − truth", ["centile of |z|"], size=(1.55, 1.5), most=30)
     stored = Estimates(view.results.groups)
     columns = [stored.values, *stored.intervals()]
     for panel, (axes,) in sheet:
         group, row = panel.rows.index[0], panel.rows.iloc[0]
         errors = np.array([column[stored.groups.slice(group)] for column in columns]) - stored.truth[group]
-        _draw_zipper(axes, _ranked(errors), view.styles[row["estimator"]].colour)
+        _draw_zipper(axes, _ranked(errors), view.styles[row[view.colour]].colour)
         _draw_coverage(axes, row)
     thinned = f"Of more than {MOST_INTERVALS} intervals, that many are drawn, at evenly spaced ranks."
     return sheet.finish(
@@ -86,5 +86,7 @@ def _draw_zipper(axes: Axes, limits: np.ndarray, colour: str) -> None:
 
 def _draw_coverage(axes: Axes, row: pd.Series) -> None:
     axes.axhline(100 * row["level"], **REFERENCE.options(linewidth=0.7))
-    text = str(Cell(*with_error(row["coverage"], row["coverage_mcse"]))) if row["intervals"] else "no intervals"
+    text = "no intervals"
+    if row["intervals"]:
+        text = str(share_cell(row["coverage"], row["coverage_mcse"], row["intervals"]))
     axes.text(0.03, 0.03, text, transform=axes.transAxes, fontsize=SMALL, bbox={"color": "white", "pad": 0.5})

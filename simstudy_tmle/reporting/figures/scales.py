@@ -2,76 +2,118 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, Locator, MaxNLocator, NullLocator
 
-from simstudy_tmle.reporting.figures.view import Range
-from simstudy_tmle.reporting.tables.rounding import label, shortened, significant
+from simstudy_tmle.reporting.figures.panels import Range
+from simstudy_tmle.reporting.figures.style import CHARACTER, SMALL
+from simstudy_tmle.reporting.figures.view import View
+from simstudy_tmle.reporting.tables.labels import Labels
+from simstudy_tmle.reporting.tables.rounding import shortened, significant
 
-CHARACTERS_PER_INCH = 13
+LETTER = CHARACTER * SMALL  # the width of a tick's character, in inches
+STRETCHED_BELOW = 0.75  # a coverage axis that goes lower is stretched near 1
+BEYOND_ONE = 1.03  # that axis is the logarithm of the distance from this
+STRETCHED = "The coverage axis is stretched near 1."
 
 
 class Horizontal:
-    """A key on the horizontal axis, with the estimators side by side at each of its values.
+    """A key on the horizontal axis, with the `series` side by side at each of its values.
 
     Numbers stand at their value, on a log axis if they span a wide range; with `evenly`, and for text, at equal steps.
     """
 
-    def __init__(self, values: pd.Series, estimators: list[str], evenly: bool = False) -> None:
-        numeric = pd.api.types.is_numeric_dtype(values)
-        self.title = str(values.name)
-        self.values = pd.Index(np.sort(values.dropna().unique()) if numeric else values.unique())
-        self.continuous = numeric and not evenly and len(self.values) > 1
-        self.log = (
-            self.continuous and self.values[0] > 0 and (self.title == "n" or self.values[-1] > 20 * self.values[0])
-        )
-        self._places = (
-            self.values.to_numpy(dtype=float) if self.continuous else np.arange(len(self.values), dtype=float)
-        )
+    def __init__(self, values: pd.Series, series: Sequence[Any], labels: Labels, evenly: bool = False) -> None:
+        self._is_numeric = pd.api.types.is_numeric_dtype(values)
+        self.key = str(values.name)
+        self.title = "" if self.key in ("estimator", "scenario") else labels(self.key)
+        self.values = pd.Index(np.sort(values.dropna().unique()) if self._is_numeric else values.unique())
+        self.continuous = self._is_numeric and not evenly and len(self.values) > 1
+        self.log = self.continuous and self.values[0] > 0 and (self.key == "n" or self.values[-1] > 20 * self.values[0])
+        self._places = np.arange(len(self.values), dtype=float)
+        if self.continuous:
+            self._places = self.values.to_numpy(dtype=float)
         if self.log:
             self._places = np.log(self._places)
         self._step = float(np.median(np.diff(self._places))) if len(self.values) > 1 else 1.0
-        share = min(0.07, 0.45 / len(estimators)) if self.continuous else 0.8 / len(estimators)
-        self.slot = share * self._step
-        self._shifts = {name: (index - (len(estimators) - 1) / 2) * self.slot for index, name in enumerate(estimators)}
-        self._texts = [shortened(label(value), 22) for value in self.values]
-        # Text cannot be inferred from its neighbours, so it gets the room for every label.
-        text_width = 0 if numeric else len(self.values) * (max(map(len, self._texts)) + 1) / CHARACTERS_PER_INCH
-        self.width = float(np.clip(max(text_width, 0.09 * len(self.values) * max(len(estimators), 2)), 2.4, 5.6))
+        count = max(len(series), 1)
+        self.slot = self._step * (min(0.07, 0.45 / count) if self.continuous else 0.8 / count)
+        self._shifts = {name: (index - (count - 1) / 2) * self.slot for index, name in enumerate(series)}
+        self._texts = [shortened(labels(value), 30) for value in self.values]
+        room_for_each = 0.09 * max(count, 2 if self._is_numeric else 3)
+        self.width = float(np.clip(room_for_each * len(self.values), 2.4, 5.6))
+
+    @classmethod
+    def of(cls, view: View, key: str, evenly: bool = False) -> Horizontal:
+        """Series that have a place or a panel to themselves need no shifts."""
+        series = [] if view.colour in (key, *view.placed) else view.names
+        return cls(view.rows[key], series, view.labels, evenly)
 
     def without_shifts(self) -> Horizontal:
         """For a steep curve, on which a point moved sideways would seem to lie above or below it."""
         if self.continuous:
-            self._shifts = dict.fromkeys(self._shifts, 0.0)
+            self._shifts = {}
         return self
 
-    def at(self, values: pd.Series, estimator: str | None = None) -> np.ndarray:
-        places = self._places[self.values.get_indexer(values)] + (0 if estimator is None else self._shifts[estimator])
-        return self._unscaled(places)
+    def at(self, values: pd.Series, series: Any = None) -> np.ndarray:
+        return self._unscaled(self._places[self.values.get_indexer(values)] + self._shifts.get(series, 0.0))
 
     def apply(self, axes: Axes) -> None:
+        """Numbers that do not fit are left out. Text cannot be inferred from its neighbours, so it is slanted."""
         if self.log:
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
         margin = self._step * (0.35 if self.continuous else 0.55)
         limits = np.array([self._places[0] - margin, self._places[-1] + margin])
-        shown = self._ticks_that_fit(limits[1] - limits[0])
+        inches_per_unit = inches_across(axes) / (limits[1] - limits[0])
+        shown = self._ticks_that_fit(inches_per_unit)
+        slant: dict[str, Any] = {}
+        if not self._is_numeric and len(shown) < len(self._texts):
+            shown = list(range(len(self._texts)))
+            is_crowded = inches_per_unit < 0.18 or max(map(len, self._texts)) > 16
+            slant = {"rotation": 90} if is_crowded else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         texts = [self._texts[index].replace("$", r"\$") for index in shown]
-        axes.set_xticks(self._unscaled(self._places[shown]), texts)
+        axes.set_xticks(self._unscaled(self._places[shown]), texts, **slant)
         axes.set_xlim(*self._unscaled(limits))
 
     def _unscaled(self, places: np.ndarray) -> np.ndarray:
         return np.exp(places) if self.log else places
 
-    def _ticks_that_fit(self, span: float) -> list[int]:
-        room = [(len(text) + 0.6) / 2 / CHARACTERS_PER_INCH / self.width * span for text in self._texts]
+    def _ticks_that_fit(self, inches_per_unit: float) -> list[int]:
+        room = [(len(text) + 1.2) / 2 * LETTER / inches_per_unit for text in self._texts]
         shown = [len(self._texts) - 1]
         for index in reversed(range(len(self._texts) - 1)):
             if self._places[shown[-1]] - self._places[index] >= room[index] + room[shown[-1]]:
                 shown.append(index)
         return shown[::-1]
+
+
+def inches_across(axes: Axes) -> float:
+    return float(axes.bbox.width / axes.figure.dpi)
+
+
+def coverage_axis(axes: Axes, limits: Range, view: View) -> None:
+    """One cell near 0 would otherwise leave no room between 0.90 and 0.95."""
+    if limits[0] >= STRETCHED_BELOW:
+        vertical(axes, limits)
+        return
+
+    def forward(share: Any) -> Any:
+        return -np.log(BEYOND_ONE - np.minimum(share, 1.02))
+
+    def backward(height: Any) -> Any:
+        return BEYOND_ONE - np.exp(-height)
+
+    axes.set_yscale("function", functions=(forward, backward))
+    axes.yaxis.set_major_locator(FixedLocator([0, 0.5, 0.8, 0.9, 0.95, 1]))
+    axes.yaxis.set_major_formatter(plain_numbers())
+    axes.set_ylim(*backward(np.array(padded((forward(limits[0]), forward(limits[1])), 0.05))))
+    view.notes.append(STRETCHED)
 
 
 def padded(limits: Range, below: float = 0.07) -> Range:

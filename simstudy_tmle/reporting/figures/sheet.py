@@ -13,26 +13,38 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from PIL import Image
 
+from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting.figures.drawing import OFF_SCALE
-from simstudy_tmle.reporting.figures.style import GRID, INK, LARGE, MUTED, NORMAL, SMALL, Style
-from simstudy_tmle.reporting.figures.view import Panel, View
+from simstudy_tmle.reporting.figures.panels import Panel, panels_of
+from simstudy_tmle.reporting.figures.style import CHARACTER, GRID, INK, LARGE, MUTED, NORMAL, SMALL, Style
+from simstudy_tmle.reporting.figures.view import View
 from simstudy_tmle.reporting.tables.rounding import shortened
 
 WIDEST_PAGE, NARROWEST_PAGE = 13.0, 5.6
-EDGE, GAP, LINE = 0.15, 0.22, 0.16
-Y_TITLE, Y_TICKS, X_TICKS, X_TITLE = 0.25, 0.55, 0.3, 0.25
-CHARACTER = 0.56 / 72  # The mean width of a character in inches, per point of font size.
+NARROWEST_PANEL, LOWEST_PANEL = 0.55, 1.15
+LEAST_SHARE, LEAST_SHARE_IN_PRINT = 0.8, 0.48  # of its usual width, for a panel that should fit in a row
+EDGE, BARE_EDGE, GAP = 0.15, 0.04, 0.16
+Y_TITLE, Y_TICKS, X_TICKS, X_TITLE = 0.2, 0.45, 0.24, 0.17
+LINE = 1.3 / 72  # The height of a line in inches, per point of font size.
 DPI = 150
 NO_DATES: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
+class Mathematics(str):
+    """An axis title of our own with formulas between dollar signs. Any other is shown as it was typed."""
+
+
 class StudyFigure(Figure):
-    """A figure that a notebook shows although pyplot does not know of it."""
+    """A figure that a notebook shows although pyplot does not know of it. `caption` has its titles and notes."""
+
+    caption = ""
 
     def to_bytes(self, format: str, dpi: int = DPI) -> bytes:
         buffer = io.BytesIO()
@@ -57,7 +69,8 @@ class StudyFigure(Figure):
 class Sheet:
     """Each panel is a stack of axes, one for each of `y_titles`. The keys `inside` vary within a panel.
 
-    The panels of an estimand share their vertical scales, but for the top one if `own_scale`.
+    `size` is that of one axes, unless a width was chosen. The panels of an estimand share their vertical scales, but
+    for the top one if `own_scale`.
     """
 
     def __init__(
@@ -71,90 +84,129 @@ class Sheet:
         most: int = 24,
         own_scale: bool = False,
     ) -> None:
-        self.panels = view.panels(inside, most)
         self._view, self._x_title, self._y_titles, self._legend = view, x_title, y_titles, legend
-        self._columns = _columns(self.panels, max(1, int(WIDEST_PAGE / (size[0] + Y_TICKS))))
         self._own_scale = own_scale
-        inner = [index for index in range(len(self.panels)) if index % self._columns]
-        self._gap = GAP if all(self._shares_scale(index, 0) for index in inner) else Y_TICKS
-        margins = 2 * EDGE + Y_TITLE + Y_TICKS + (self._columns - 1) * self._gap
-        self._width = max(NARROWEST_PAGE, margins + self._columns * size[0])
-        self._size = (self._width - margins) / self._columns, size[1]
-        self._titles = [_wrapped(panel.title, self._size[0] + 0.1, NORMAL, 4) for panel in self.panels]
-        self._subtitle = _wrapped(view.subtitle(inside), self._width - 2 * EDGE, NORMAL, 3)
-        self.figure = StudyFigure(facecolor="white")
+        page = view.choices.inches
+        self._edge = BARE_EDGE if page else EDGE
+        margin = 2 * self._edge + Y_TITLE + Y_TICKS
+        least = size[0] * (LEAST_SHARE_IN_PRINT if page else LEAST_SHARE)
+        across = ((page or WIDEST_PAGE) - margin + GAP) / (least + GAP)
+        self.panels = panels_of(view, inside, most, max(1, int(across)))
+        self._at = {(panel.row, panel.column): panel for panel in self.panels}
+        columns = 1 + max(panel.column for panel in self.panels)
+        self._gap = GAP if all(self._shares_scale(panel, 0) for panel in self.panels if panel.column) else Y_TICKS + 0.1
+        margin += (columns - 1) * self._gap
+        self._width = page or max(NARROWEST_PAGE, margin + columns * size[0])
+        inner = (self._width - margin) / columns
+        if inner < NARROWEST_PANEL:
+            raise InputError(f"{columns} columns of panels do not fit in {self._width:.2g} inches; use rows or where")
+        self._size = inner, min(size[1], max(0.85 * inner, LOWEST_PANEL))
+        self._subtitle = view.subtitle(inside)
+        self.figure = StudyFigure((self._width, 1), facecolor="white")
         self.figure.set_layout_engine("none")
-        self._placed: list[tuple[Axes, float, float]] = []
+        self._stacks: list[tuple[Panel, list[Axes]]] = []
+        self._texts: list[tuple[float, Text]] = []
+        self._bottoms: dict[Axes, float] = {}
 
     def __iter__(self) -> Iterator[tuple[Panel, list[Axes]]]:
-        for index, panel in enumerate(self.panels):
-            stack = [self._axes(index, layer) for layer in range(len(self._y_titles))]
-            stack[0].set_title("\n".join(self._titles[index]), fontsize=NORMAL, y=1, pad=4, parse_math=False)
-            stack[-1].set_xlabel(self._x_title, fontsize=NORMAL, parse_math=False)
-            stack[-1].xaxis.set_label_coords(0.5, -0.24 / self._size[1])
+        for panel in self.panels:
+            stack = [self._axes(panel, layer) for layer in range(len(self._y_titles))]
+            title = "\n".join(_wrapped(panel.title, self._size[0] + 0.1, NORMAL, 4))
+            stack[0].set_title(title, fontsize=NORMAL, y=1, pad=4, parse_math=False)
+            if not any(other.column == panel.column and other.row > panel.row for other in self.panels):
+                stack[-1].set_xlabel(self._x_title, fontsize=NORMAL, parse_math=False)
+            self._stacks.append((panel, stack))
             yield panel, stack
 
     def finish(self, *explanations: str) -> StudyFigure:
+        """Lay the page out from the top. Until its height is known, places are inches below the top edge."""
         if any(text.get_gid() == OFF_SCALE for axes in self.figure.axes for text in axes.texts):
             explanations += ("An open triangle marks what is off the scale, with the farthest value.",)
-        notes = _wrapped(" ".join([*explanations, *self._view.footnotes()]), self._width - 2 * EDGE, SMALL, 12)
-        legend_columns, legend_rows = self._legend_shape()
-        legend_top = EDGE + 0.26 + LINE * len(self._subtitle)
-        top = legend_top + 0.19 * legend_rows + 0.08
-        bottom = top + math.ceil(len(self.panels) / self._columns) * self._panel_height()
-        height = bottom + 0.135 * len(notes) + EDGE
+        notes, title = " ".join([*explanations, *self._view.footnotes()]), self._view.title
+        self.figure.caption = f"{title} ({self._subtitle.replace('  ·  ', '; ')}). {notes}"
+        top = self._edge
+        if self._view.choices.titles:
+            top = self._write(title, top, LARGE, 2, fontweight="bold", color=INK)
+            top = self._write(self._subtitle, top, NORMAL, 4, color=MUTED) + 0.04
+        legend_top, (legend_columns, legend_rows) = top, self._legend_shape()
+        top += 0.18 * legend_rows + 0.04
+        for row in sorted({panel.row for panel in self.panels}):
+            top = self._place_row([pair for pair in self._stacks if pair[0].row == row], top)
+        if self._view.choices.titles:
+            top = self._write(notes, top, SMALL, 24, color=MUTED)
+        height = top + self._edge
         self.figure.set_size_inches(self._width, height)
-        for axes, left, below in self._placed:
-            box = left / self._width, 1 - (top + below) / height, self._size[0] / self._width, self._size[1] / height
-            axes.set_position(box)
-        self._text([self._view.title], EDGE, fontsize=LARGE, fontweight="bold", color=INK)
-        self._text(self._subtitle, EDGE + 0.24, fontsize=NORMAL, color=MUTED)
-        self._text(notes, bottom, fontsize=SMALL, color=MUTED)
+        for axes, bottom in self._bottoms.items():
+            box = axes.get_position()
+            axes.set_position((box.x0, 1 - bottom / height, box.width, self._size[1] / height))
+        for place, text in self._texts:
+            text.set_y(1 - place / height)
         if self._legend:
             self._draw_legend(legend_columns, 1 - legend_top / height)
         return self.figure
 
-    def _shares_scale(self, index: int, layer: int) -> bool:
-        return not (self._own_scale and layer == 0) and self.panels[index - 1].estimand == self.panels[index].estimand
+    def _place_row(self, stacks: list[tuple[Panel, list[Axes]]], top: float) -> float:
+        """Returns where the next row starts."""
+        top = self._write(stacks[0][0].heading, top, NORMAL, 3, fontweight="bold", color=INK)
+        top += LINE * NORMAL * max(len(stack[0].get_title().splitlines()) for _, stack in stacks) + 0.08
+        for layer in zip(*(stack for _, stack in stacks), strict=True):
+            top += self._size[1]
+            self._bottoms |= dict.fromkeys(layer, top)
+            ticks = max(map(_tick_height, layer))
+            for axes in layer:
+                axes.xaxis.set_label_coords(0.5, -(ticks - 0.04) / self._size[1])
+            top += ticks
+        has_title = any(stack[-1].get_xlabel() for _, stack in stacks)
+        return top + X_TITLE * has_title + 0.02
 
-    def _panel_height(self) -> float:
-        return self._title_height() + len(self._y_titles) * (self._size[1] + X_TICKS) + X_TITLE
+    def _shares_scale(self, panel: Panel, layer: int) -> bool:
+        """With the panel on its left."""
+        beside = self._at.get((panel.row, panel.column - 1))
+        return beside is not None and beside.scale == panel.scale and not (self._own_scale and layer == 0)
 
-    def _title_height(self) -> float:
-        return LINE * max(map(len, self._titles)) + 0.06
-
-    def _axes(self, index: int, layer: int) -> Axes:
-        row, column = divmod(index, self._columns)
-        axes = self.figure.add_axes((0, 0, 1, 1), facecolor="none", autoscale_on=False, axisbelow=True)
-        below = row * self._panel_height() + self._title_height() + (layer + 1) * (self._size[1] + X_TICKS) - X_TICKS
-        self._placed.append((axes, EDGE + Y_TITLE + Y_TICKS + column * (self._size[0] + self._gap), below))
+    def _axes(self, panel: Panel, layer: int) -> Axes:
+        left = self._edge + Y_TITLE + Y_TICKS + panel.column * (self._size[0] + self._gap)
+        box = left / self._width, 0, self._size[0] / self._width, 1
+        axes = self.figure.add_axes(box, facecolor="none", autoscale_on=False, axisbelow=True)
         for side, spine in axes.spines.items():
             spine.set(visible=side in ("left", "bottom"), color=MUTED, linewidth=0.6)
         axes.tick_params(
             labelsize=SMALL, length=2.5, width=0.6, pad=2, color=MUTED, grid_color=GRID, grid_linewidth=0.6
         )
         axes.yaxis.grid(True)
-        if column and self._shares_scale(index, layer):
+        if self._shares_scale(panel, layer):
             axes.tick_params(left=False, labelleft=False)
-        axes.set_ylabel("" if column else self._y_titles[layer], fontsize=NORMAL)
-        axes.yaxis.set_label_coords(-Y_TICKS / self._size[0], 0.5)
+        if (panel.row, panel.column - 1) not in self._at:
+            title = self._y_titles[layer]
+            is_formula = isinstance(title, Mathematics)
+            lines = [title] if is_formula else _wrapped(title, self._size[1] + 0.45, NORMAL, 2)
+            axes.set_ylabel("\n".join(lines), fontsize=NORMAL, parse_math=is_formula, va="top", linespacing=1)
+            axes.yaxis.set_label_coords(-(Y_TITLE + Y_TICKS) / self._size[0], 0.5)
         return axes
 
-    def _text(self, lines: list[str], top: float, **options: Any) -> None:
-        position = EDGE / self._width, 1 - top / self.figure.get_figheight()
-        self.figure.text(*position, "\n".join(lines), va="top", parse_math=False, **options)
+    def _write(self, text: str, top: float, size: float, most_lines: int, **options: Any) -> float:
+        """A paragraph across the page. Returns where it ends."""
+        room = (self._width - 2 * self._edge) / (1.1 if "fontweight" in options else 1)
+        if lines := _wrapped(text, room, size, most_lines):
+            place = self._edge / self._width, 0
+            written = self.figure.text(*place, "\n".join(lines), va="top", fontsize=size, parse_math=False, **options)
+            self._texts.append((top, written))
+        return top + LINE * size * len(lines)
 
     def _legend_shape(self) -> tuple[int, int]:
-        longest = max((len(shortened(text, 60)) for text, _ in self._legend), default=0)
-        columns = max(1, int((self._width - 2 * EDGE) / (0.55 + longest * CHARACTER * NORMAL)))
-        return columns, math.ceil(len(self._legend) / columns)
+        """The most columns that fit, and the rows that it then has."""
+        widths = [0.47 + len(shortened(text, 60)) * CHARACTER * NORMAL for text, _ in self._legend]
+        for columns in range(len(widths), 1, -1):
+            if sum(map(max, np.array_split(widths, columns))) <= self._width - 2 * self._edge + 0.15:
+                return columns, math.ceil(len(widths) / columns)
+        return 1, len(widths)
 
     def _draw_legend(self, columns: int, top: float) -> None:
         legend = self.figure.legend(
             [Line2D([], [], **style.options()) for _, style in self._legend],
             ["x"] * len(self._legend),  # matplotlib would drop a label that starts with an underscore
             loc="upper left",
-            bbox_to_anchor=(EDGE / self._width, top),
+            bbox_to_anchor=(self._edge / self._width, top),
             ncols=columns,
             fontsize=NORMAL,
             frameon=False,
@@ -162,20 +214,16 @@ class Sheet:
             borderaxespad=0.2,
             columnspacing=1.4,
             handletextpad=0.5,
+            labelspacing=0.4,
         )
         for artist, (text, _) in zip(legend.get_texts(), self._legend, strict=True):
             artist.set(text=shortened(text, 60), parse_math=False)
 
 
-def _columns(panels: list[Panel], most: int) -> int:
-    """As many as put the panels of each estimand, or of each scenario, in whole rows, if such a number fits."""
-    if len(panels) <= most:
-        return len(panels)
-    for keys in (["estimand"], ["estimand", "scenario"]):
-        blocks = len({tuple(panel.rows[key].iloc[0] for key in keys) for panel in panels})
-        if whole := [count for count in range(max(most // 2 + 1, 2), most + 1) if len(panels) / blocks % count == 0]:
-            return whole[-1]
-    return math.ceil(len(panels) / math.ceil(len(panels) / most))
+def _tick_height(axes: Axes) -> float:
+    slanted = [text for text in axes.get_xticklabels() if text.get_rotation()]
+    drops = [len(text.get_text()) * math.sin(math.radians(text.get_rotation())) for text in slanted]
+    return X_TICKS + CHARACTER * SMALL * max(drops, default=0)
 
 
 def _wrapped(text: str, inches: float, size: float, most_lines: int) -> list[str]:

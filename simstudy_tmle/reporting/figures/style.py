@@ -19,7 +19,8 @@ USUAL_ESTIMATORS = ("aipw", "tmle", "gcomp", "drtmle", "ipw", "naive", "plugin")
 INK = "#222222"
 MUTED = "#555555"
 GRID = "#E8E8E8"
-SMALL, NORMAL, LARGE = 7.5, 9, 11.5
+SMALL, NORMAL, LARGE = 7.5, 8.5, 11
+CHARACTER = 0.58 / 72  # The mean width of a character in inches, per point of font size.
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,9 @@ class Style:
 REFERENCE = Style("#000000", line="--")
 
 
-def estimator_styles(estimators: Sequence[str]) -> dict[str, Style]:
-    slots = {name: USUAL_ESTIMATORS.index(name) for name in estimators if name in USUAL_ESTIMATORS}
+def series_styles(names: Sequence[Any]) -> dict[Any, Style]:
+    slots = {name: USUAL_ESTIMATORS.index(name) for name in names if name in USUAL_ESTIMATORS}
     taken = set(slots.values())
     free = (slot for slot in count() if slot not in taken)
-    slots |= {name: next(free) for name in estimators if name not in slots}
+    slots |= {name: next(free) for name in names if name not in slots}
     return {name: Style(COLOURS[slot % len(COLOURS)], MARKERS[slot % len(MARKERS)]) for name, slot in slots.items()}

@@ -25,7 +25,7 @@ class Equation:
 
 def method_title(name: str, manifest: Mapping[str, Any]) -> str:
     is_own = name in manifest.get("plugins", ()) or name not in METHODS.built_in
-    return f"the plugin {name}" if is_own else METHODS.built_in[name].title
+    return f"the user-written function {name}" if is_own else METHODS.built_in[name].title
 
 
 def study_data(text: str) -> dict[str, Any]:
@@ -43,10 +43,6 @@ def parameters(data: dict[str, Any]) -> list[Equation]:
     grids = grids if isinstance(grids, list) else [grids]
     written = data.get("dgp", {}).get("parameters") or {}
     return equations({name: entry for name, entry in written.items() if not all(name in grid for grid in grids)})
-
-
-def regimes(data: dict[str, Any]) -> dict[str, str]:
-    return {name: _or_as_written(entry) for name, entry in (data.get("regimes") or {}).items()}
 
 
 def settings(entry: Any) -> str:
@@ -85,10 +81,3 @@ def _right_side(entry: Any) -> str:
     if isinstance(entry, list):
         return mathml.fenced(mathml.listed([_right_side(part) for part in entry]))
     return mathml.value(parse(str(int(entry) if isinstance(entry, bool) else entry)))
-
-
-def _or_as_written(entry: Any) -> str:
-    try:
-        return mathml.formula(_right_side(entry))
-    except (InputError, AssertionError):
-        return f"<code>{html.escape(settings(entry))}</code>"

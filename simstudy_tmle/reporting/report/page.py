@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import base64
+import html
+import re
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from simstudy_tmle.core.columns import free_name
 from simstudy_tmle.core.figure_kinds import KINDS
 from simstudy_tmle.core.files import write_text
-from simstudy_tmle.reading.world.words import in_words
 from simstudy_tmle.reporting.figures.catalogue import applicable, draw
-from simstudy_tmle.reporting.report import description
+from simstudy_tmle.reporting.figures.choices import Choices
+from simstudy_tmle.reporting.report import description, design
 from simstudy_tmle.reporting.results import Results
 from simstudy_tmle.reporting.summary.causes import PARTS
 from simstudy_tmle.reporting.tables.contents import details_table, performance_table, replicate_count
+from simstudy_tmle.reporting.tables.digest import digest_table
 from simstudy_tmle.reporting.tables.layout import arrange
 from simstudy_tmle.reporting.tables.markup import html_text
 from simstudy_tmle.reporting.tables.render import coverage_keys
-from simstudy_tmle.reporting.tables.rounding import label
-from simstudy_tmle.reporting.verdicts.explanation import explain
+from simstudy_tmle.reporting.verdicts.explanation import Explanation, explain
 
 MOST_ROWS = 2000
+MOST_OPEN_ROWS = 24
+MOST_VERDICTS = 4
+FIGURE_WIDTH = 8  # inches, so that its text can be read on a printed page
 MOST_MESSAGES = 50
 FURTHER_TABLES = {
     "Where the coverage went": (*PARTS, "coverage_cause", "bias_source"),
@@ -60,26 +63,42 @@ def report_html(results: Results) -> str:
     import jinja2
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(settings=description.settings, label=label)
+    environment.filters.update(label=results.labels, code=_with_code)
     template = environment.from_string(resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
-    data = description.study_data(results.study_text)
+    data, explanation, kinds = description.study_data(results.study_text), explain(results), applicable(results)
+    telling = _telling_kinds(kinds, explanation)
     return template.render(
         results=results,
         manifest=results.manifest,
         data=data,
         replicates=replicate_count(results.summary()),
         describe=description,
-        scheme=in_words(data, results.manifest.get("data")),
-        grid={key: results.summary()[key].unique().tolist() for key in results.grid_keys},
+        design=design.paragraphs(results, data),
         truths=_truths(results),
-        estimators=_estimators(results, data),
-        verdicts=explain(results).paragraphs,
-        tables=_tables(results),
-        further_tables=_further_tables(results),
-        figures=[_figure(results, kind) for kind in applicable(results)],
+        verdicts=explanation.paragraphs[len(results.warnings()) :],
+        most_verdicts=MOST_VERDICTS,
+        open_table=_open_table(results),
+        folded_tables=_folded_tables(results),
+        telling_figures=[_figure(results, kind) for kind in telling],
+        other_figures=[_figure(results, kind) for kind in kinds if kind not in telling],
         messages=results.messages().to_dict("records"),
         most_messages=MOST_MESSAGES,
     )
+
+
+def _with_code(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
+
+
+def _telling_kinds(kinds: list[str], explanation: Explanation) -> list[str]:
+    """The two or three figures that show the findings."""
+    causes = {finding.cause for finding in explanation.findings}
+    wanted = ["coverage", "bias", "sd"]
+    if "nested_loop" in kinds:
+        wanted = ["nested_loop", "coverage"]
+    elif any(finding.cell.fails for finding in explanation.findings):
+        wanted = ["coverage", "causes", "bias" if "bias" in causes else "sd"]
+    return [kind for kind in wanted if kind in kinds]
 
 
 def _truths(results: Results) -> str:
@@ -91,46 +110,35 @@ def _truths(results: Results) -> str:
         keys = []
     elif "n" in keys and (summary.groupby(["estimand", *keys[1:]])["truth"].nunique() <= 1).all():
         keys.remove("n")
-    table = arrange(summary.drop_duplicates(["estimand", *keys]), ["truth", "truth_error"], ["estimand", *keys], [])
+    rows = summary.drop_duplicates(["estimand", *keys])
+    table = arrange(rows, ["truth", "truth_error"], ["estimand", *keys], [], results.labels)
     return html_text(replace(table, caption="True values, and the standard errors of their computation"), MOST_ROWS)
 
 
-def _estimators(results: Results, data: dict[str, Any]) -> list[dict[str, Any]]:
-    written = data["estimators"] if isinstance(data.get("estimators"), dict) else {}
-    estimator, method, se_method = map(results.rows.column, ("estimator", "method", "se_method"))
-    entries = []
-    for name in results.summary()["estimator"].unique():
-        rows = np.asarray(estimator == name)
-        kind, own = str(method[rows].iloc[0]), written.get(name)
-        entries.append(
-            {
-                "name": name,
-                "method": description.method_title(kind, results.manifest),
-                "se": ", ".join(filter(None, se_method[rows].dropna().unique())) or "none",
-                "settings": {key: own[key] for key in own if key != "method"} if isinstance(own, dict) else {},
-            }
-        )
-    return entries
+def _is_long(results: Results) -> bool:
+    return len(results.summary()) > MOST_OPEN_ROWS
 
 
-def _tables(results: Results) -> list[str]:
-    tables = [performance_table(results), details_table(results)]
-    if across := coverage_keys(results):
-        tables.append(replace(performance_table(results, "coverage", across), caption="Coverage"))
-    return [html_text(table, MOST_ROWS) for table in tables if table]
+def _open_table(results: Results) -> str:
+    return html_text(digest_table(results) if _is_long(results) else performance_table(results))
 
 
-def _further_tables(results: Results) -> dict[str, str]:
+def _folded_tables(results: Results) -> dict[str, str]:
     summary = results.summary()
-    tables = {}
+    tables = {
+        f"The main measures, in all {len(summary):,} rows": performance_table(results) if _is_long(results) else None,
+        "Behind the marks": details_table(results),
+    }
+    if across := coverage_keys(results):
+        tables["Coverage"] = performance_table(results, "coverage", across)
     extras = [name for name in summary if name.startswith("extra_") and f"{name}_mcse" in summary]
     for title, names in {**FURTHER_TABLES, "Further numbers from plugins": extras}.items():
         if measures := [free_name(name, results.keys) for name in names if results.measure(name).notna().any()]:
-            tables[title] = html_text(performance_table(results, measures), MOST_ROWS)
-    return tables
+            tables[title] = performance_table(results, measures)
+    return {title: html_text(table, MOST_ROWS) for title, table in tables.items() if table}
 
 
 def _figure(results: Results, kind: str) -> dict[str, Any]:
-    figure = draw(results, kind)
-    image = base64.b64encode(figure.to_small_png(150)).decode()
-    return {"kind": kind, "title": KINDS[kind].title, "image": image, "width": round(100 * figure.get_figwidth())}
+    figure = draw(results, kind, Choices(width=FIGURE_WIDTH, titles=False))
+    image = base64.b64encode(figure.to_small_png(190)).decode()
+    return {"kind": kind, "title": KINDS[kind].title, "caption": figure.caption, "image": image}

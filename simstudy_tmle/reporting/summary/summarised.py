@@ -20,6 +20,8 @@ from simstudy_tmle.reporting.summary.marks import SUSPECT
 from simstudy_tmle.reporting.summary.messages import messages
 from simstudy_tmle.reporting.summary.rows import ParquetRows, TableRows
 from simstudy_tmle.reporting.summary.table import summarize_groups
+from simstudy_tmle.reporting.tables.labels import Labels
+from simstudy_tmle.runner.store.in_force import ANALYSIS, Record
 from simstudy_tmle.runner.store.manifest import Manifest
 
 
@@ -39,6 +41,7 @@ class Summarised:
         self.rows = self._stored_rows() if table is None else TableRows(table)
         self.grid_keys: list[str] = list(manifest["grid_keys"])
         self.keys = [*self.grid_keys, "scenario", "estimator", "estimand"]
+        self.labels = Labels(manifest.get("labels"))
         self._where: Where = {}
 
     @property
@@ -69,6 +72,14 @@ class Summarised:
         """A column of the summary by its usual name, even if a grid key has taken that; blank if there is none."""
         summary, name = self._summary, free_name(name, self.keys)
         return summary[name] if name in summary else pd.Series(np.nan, summary.index)
+
+    def analyses(self) -> list[Record | None]:
+        """For each row of the summary, the models and settings in force. Releases before 0.3.0 recorded none."""
+        records = self.manifest.get("analyses", [])
+        series = self.manifest["series"] if records else []
+        numbers = {tuple(each[key] for key in self.keys): each[ANALYSIS] for each in series}
+        rows = self._summary[self.keys].itertuples(index=False, name=None)
+        return [records[numbers[row]] if row in numbers else None for row in rows]
 
     def warnings(self) -> list[str]:
         """What casts doubt on the numbers themselves."""

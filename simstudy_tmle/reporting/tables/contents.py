@@ -10,9 +10,19 @@ import pandas as pd
 
 from simstudy_tmle.core.columns import MEASURES
 from simstudy_tmle.core.errors import InputError, unknown
-from simstudy_tmle.reporting.summary.marks import marks, marks_among
+from simstudy_tmle.reporting.summary.marks import SUSPECT, marks, marks_among
 from simstudy_tmle.reporting.summary.summarised import Summarised
-from simstudy_tmle.reporting.tables.layout import NOTES, TYPE_ONE, Table, arrange, title, truth_text
+from simstudy_tmle.reporting.tables.layout import (
+    NOTES,
+    SHARES,
+    TYPE_ONE,
+    USUAL,
+    Look,
+    Table,
+    arrange,
+    title,
+    truth_text,
+)
 from simstudy_tmle.reporting.tables.rounding import label
 
 Names = str | Sequence[str] | None
@@ -53,22 +63,41 @@ def chosen_measures(results: Summarised, measures: Names) -> list[str]:
         raise InputError(f"{error}. A measure is any column of summary.csv, such as {', '.join(MEASURES)}") from None
 
 
-def performance_table(results: Summarised, measures: Names = None, across: Names = None, down: Names = None) -> Table:
-    summary = _marked(results)
+def performance_table(
+    results: Summarised, measures: Names = None, across: Names = None, down: Names = None, look: Look = USUAL
+) -> Table:
+    summary = marked(results)
     across_keys, down_keys = place_keys(results, across, down)
     asked = chosen_measures(results, measures)
-    shown = list(dict.fromkeys([*(asked or _default_measures(summary)), "failed", "warned", NOTES]))
+    shown = [*(asked or _default_measures(summary)), "failed"]
+    if look.marks:
+        shown += ["warned", NOTES]
+    shown = list(dict.fromkeys(shown))
     notes = [] if asked else _sharpen(results, summary, shown)
     is_null = truth_is_null(results)
     if "power" in shown and is_null.any() and not is_null.all():
         summary[NOTES] += np.where(is_null, "N", "")
-        notes.append("N: the truth is the null value, so the power is the type I error.")
-    table = arrange(summary, shown, down_keys, across_keys, bare=() if asked else ("model_se", "rmse"))
+        start = "N: the truth is the null value, so" if look.marks else "Where the truth is the null value,"
+        notes.append(f"{start} the power is the type I error.")
+    if look.errors:
+        notes = [*_on_errors(summary, shown), *notes]
+    bare = () if asked else ("model_se", "rmse")
+    table = arrange(summary, shown, down_keys, across_keys, results.labels, look, bare)
     if is_null.all():
         columns = [replace(each, measure=TYPE_ONE) if each.measure == "power" else each for each in table.columns]
         table = replace(table, columns=columns)
     constant = [key for key in results.keys if key not in across_keys + down_keys]
-    return replace(table, caption=_caption(results, summary, constant), footnotes=_footnotes(results, summary, notes))
+    notes += footnotes(results, summary, look.marks)
+    return replace(table, caption=caption(results, summary, constant), footnotes=notes)
+
+
+def _on_errors(summary: pd.DataFrame, shown: list[str]) -> list[str]:
+    notes = ["Monte Carlo standard errors are in parentheses."]
+    is_extreme = summary[[name for name in SHARES if name in shown]].isin([0, 1]).any(axis=1)
+    if is_extreme.any():
+        reach = 1 - 0.05 ** (1 / summary.loc[is_extreme, "intervals"].min())
+        notes.append(f"A share of 0 or 1 has none, but is within {reach:.2g} of its true value with 95% confidence.")
+    return notes
 
 
 def truth_is_null(results: Summarised) -> pd.Series:
@@ -92,23 +121,26 @@ def _sharpen(results: Summarised, summary: pd.DataFrame, shown: list[str]) -> li
         if name in shown and (is_sharp := sharpened(results, summary, name)).any():
             is_plain = ~is_sharp & summary[name].notna()
             summary[NOTES] += np.where(is_plain, letter, "")
-            exception = f"; {letter} marks the plain one" if is_plain.any() else ""
+            exception = f"; {letter} marks the plain one" if NOTES in shown else ", where that is the more precise"
+            if not is_plain.any():
+                exception = ""
             notes.append(f"The {title(name)} is {name}_sharp, estimated with control variates{exception}.")
     return notes
 
 
-def details_table(results: Summarised) -> Table | None:
+def details_table(results: Summarised, look: Look = USUAL) -> Table | None:
     """The figures behind the marks, for the rows that have such a mark."""
-    summary = _marked(results)
+    summary = marked(results)
     detailed = [mark for mark in marks_among(summary[NOTES].tolist()) if mark.details]
     if not detailed:
         return None
     rows = summary[summary[NOTES].str.contains("|".join(mark.letter for mark in detailed))]
     measures = [*(name for mark in detailed for name in mark.details), NOTES]
-    return replace(arrange(rows, measures, place_keys(results, None, None)[1], []), caption="Behind the marks")
+    table = arrange(rows, measures, place_keys(results, None, None)[1], [], results.labels, look)
+    return replace(table, caption="Behind the marks")
 
 
-def _marked(results: Summarised) -> pd.DataFrame:
+def marked(results: Summarised) -> pd.DataFrame:
     summary = results.summary()
     return pd.concat([summary, pd.Series(marks(summary), summary.index, name=NOTES)], axis=1)
 
@@ -131,8 +163,8 @@ def replicate_count(summary: pd.DataFrame) -> str:
     return f"{fewest}{counts.max():,} replicates"
 
 
-def _caption(results: Summarised, summary: pd.DataFrame, constant: list[str]) -> str:
-    facts = [f"{key} {label(summary[key].iloc[0])}" for key in constant]
+def caption(results: Summarised, summary: pd.DataFrame, constant: list[str]) -> str:
+    facts = [f"{results.labels(key)} {results.labels(summary[key].iloc[0])}" for key in constant]
     facts = [fact for fact in facts if fact != "scenario default"]
     if truth := _common_truth(summary):
         facts.append(f"truth {truth}")
@@ -142,25 +174,31 @@ def _caption(results: Summarised, summary: pd.DataFrame, constant: list[str]) ->
     return f"{label(results.title)} ({', '.join(facts)})"
 
 
-def _footnotes(results: Summarised, summary: pd.DataFrame, own: list[str]) -> list[str]:
-    notes = ["Monte Carlo standard errors are in parentheses.", *own]
-    if ratios := _labels(summary[summary["scale"] == "log"], ["estimand"]):
+def footnotes(results: Summarised, summary: pd.DataFrame, with_marks: bool) -> list[str]:
+    """Without the marks, a table still says what makes its numbers untrustworthy."""
+
+    def names(rows: pd.DataFrame, keys: list[str]) -> str:
+        settings = (" / ".join(map(results.labels, row)) for row in rows[keys].itertuples(index=False))
+        return ", ".join(dict.fromkeys(settings))
+
+    notes = []
+    if ratios := names(summary[summary["scale"] == "log"], ["estimand"]):
         notes.append(f"For {ratios} the truth is a ratio; bias, spread and interval width are on the log scale.")
     if summary["level"].nunique() > 1:
         keys = [key for key in results.keys if summary.groupby(key)["level"].nunique().max() == 1][:1] or results.keys
-        levels = [f"{100 * level:g}% for {_labels(rows, keys)}" for level, rows in summary.groupby("level")]
+        levels = [f"{100 * level:g}% for {names(rows, keys)}" for level, rows in summary.groupby("level")]
         notes.append(f"Nominal coverage: {'; '.join(levels)}.")
-    if lacking := _labels(summary[(summary["intervals"] == 0) & (summary["replicates"] > 0)], ["estimator"]):
+    if lacking := names(summary[(summary["intervals"] == 0) & (summary["replicates"] > 0)], ["estimator"]):
         notes.append(f"Where {lacking} has no standard error, it has no coverage.")
-    notes += [f"{mark.letter}: {mark.meaning}." for mark in marks_among(summary[NOTES].tolist())]
+    present = marks_among(summary[NOTES].tolist())
+    if with_marks:
+        notes += [f"{mark.letter}: {mark.meaning}." for mark in present]
+    elif SUSPECT in present:
+        notes.append(f"{SUSPECT.meaning}.")
     if failed := summary["failed"].sum():
         notes.append(f"failed: replicates with no estimate ({failed:,} in all), which every measure leaves out.")
-    if warned := summary["warned"].sum():
+    if with_marks and (warned := summary["warned"].sum()):
         notes.append(f"warned: replicates with a warning ({warned:,} in all), which every measure includes.")
     if results.unfinished:
         notes.append(f"These rows are from an earlier run; the latest is unfinished: {results.unfinished}")
     return notes
-
-
-def _labels(rows: pd.DataFrame, keys: list[str]) -> str:
-    return ", ".join(dict.fromkeys(" / ".join(map(label, row)) for row in rows[keys].itertuples(index=False)))

@@ -53,13 +53,29 @@ def _float(table: Table, start: int) -> str:
         *_spanning_lines(table),
         _line([*map(escape, table.down), *(escape(column.title) for column in table.columns)]),
         r"\midrule",
-        *(_line([*map(escape, table.stubs[row]), *(_cell(column, row) for column in table.columns)]) for row in rows),
+        *_body(table, rows),
         r"\bottomrule",
         r"\end{tabular}}",
         *([r"\par\smallskip\raggedright", *(escape(note) + r"\par" for note in notes)] if notes else []),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _body(table: Table, rows: range) -> list[str]:
+    """A label is written where it changes, and a space parts the groups of the first key."""
+    lines: list[str] = []
+    previous: tuple[str, ...] = ()
+    for row in rows:
+        stub = table.stubs[row]
+        same = 0
+        while same < len(previous) - 1 and stub[same] == previous[same]:
+            same += 1
+        if len(previous) > 1 and not same:
+            lines.append(r"\addlinespace[3pt]")
+        lines.append(_line([*[""] * same, *map(escape, stub[same:]), *(_cell(each, row) for each in table.columns)]))
+        previous = stub
+    return lines
 
 
 def _spanning_lines(table: Table) -> list[str]:
@@ -89,7 +105,7 @@ def _number(text: str) -> str:
     if text == MISSING:
         return "--"
     text = re.sub(r"e(-?\d+)", r"\\times10^{\1}", text).replace("inf", r"\infty")
-    return f"${text}$" if "-" in text or "\\" in text else text
+    return f"${text}$" if set(text) & set("-<\\") else text
 
 
 def escape(text: str) -> str:

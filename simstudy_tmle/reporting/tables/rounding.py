@@ -27,6 +27,17 @@ def with_error(value: float, error: float) -> tuple[str, str]:
     return f"{_fixed(value / 10.0**first, last - first)}e{first}", significant(error, 1 + int(exponent) - last)
 
 
+def at_decimals(value: float, error: float, decimals: int) -> tuple[str, str]:
+    """Both with a fixed number of decimals. An error that would read as zero is written as less than one unit."""
+    if not abs(value) < 1e15:
+        return with_error(value, error)
+    if not error < math.inf:
+        return _fixed(value, -decimals), ""
+    if error > 0 and round(error, decimals) == 0:
+        return _fixed(value, -decimals), f"<{_fixed(10.0**-decimals, -decimals)}"
+    return _fixed(value, -decimals), _fixed(error, -decimals)
+
+
 def significant(value: float, digits: int = 3) -> str:
     if math.isnan(value):
         return MISSING

@@ -52,6 +52,7 @@ class Evidence:
             columns["heavy_tails"] = tails_are_heavy(summary).tolist()
             columns["extreme_weights"] = weights_are_extreme(summary).tolist()
         columns |= {"n": summary["n"].tolist(), "group": summary.index.tolist()}
+        columns["analysis"] = results.analyses()
         columns["setting"] = summary[self.keys].to_dict("records")
         self.cells = [Cell(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
         self._beside: dict[Any, list[Cell]] = defaultdict(list)
@@ -93,6 +94,8 @@ class Evidence:
         return Rate("slow" if slope < LEARNER_CONVERGES else "stalls", slope)
 
     def is_flexible(self, cell: Cell, role: str) -> bool:
+        if cell.analysis:
+            return any(model["is_flexible"] for model in cell.analysis["models"] if _role(model["key"]) == role)
         written = self._written(cell, role)
         words = set(re.findall(r"\w+", repr(written).lower()))
         learners = {name for name, learner in LEARNERS.built_in.items() if not learner.is_parametric}
@@ -103,15 +106,47 @@ class Evidence:
         """Whether a flexible learner predicts the rows that it was fitted on."""
         default = "auto" if self.results.manifest.get("numerical_version", 0) >= AUTOMATIC_FOLDS else 1
         is_flexible = any(self.is_flexible(cell, role) for role in ("outcome", "propensity"))
-        return is_flexible and str(self._written(cell, "folds") or default) == "1"
+        return is_flexible and str(self.setting(cell, "folds") or default) == "1"
+
+    def fits_weights(self, cell: Cell) -> bool:
+        """Whether a model of the weights is fitted, and not known."""
+        if cell.analysis:
+            return any(model["is_fitted"] for model in cell.analysis["models"] if model["key"] != "outcome")
+        return not re.search("oracle|known", repr(self._written(cell, "propensity")).lower())
+
+    def setting(self, cell: Cell, name: str) -> Any:
+        """None if it is not in force, or in older results if it was not written."""
+        return cell.analysis["settings"].get(name) if cell.analysis else self._written(cell, name)
+
+    def fact(self, cell: Cell, name: str, otherwise: Any = False) -> Any:
+        """An entry of the analysis's record, which older results lack."""
+        return cell.analysis[name] if cell.analysis else otherwise
+
+    def has_unnamed_clusters(self) -> bool:
+        """Whether the process draws something once for each cluster, and the estimators are not told of clusters."""
+        is_shared = (
+            re.search(r"\b(by|unit) *=", repr(self._study.get("dgp"))) and "clusters(" in self.results.study_text
+        )
+        return bool(is_shared) and not (self._study.get("roles") or {}).get("cluster")
+
+    def selects_rows(self) -> bool:
+        return bool((self._study.get("dgp") or {}).get("keep"))
+
+    def method(self, cell: Cell) -> str:
+        """The name of a built-in method, and empty for a plugin."""
+        name = self._text(cell, "method")
+        return "" if self.fact(cell, "is_plugin", name in self.results.manifest.get("plugins", ())) else name
 
     def hides_variables(self) -> bool:
         return bool((self._study.get("roles") or {}).get("hidden"))
 
     def se_method(self, cell: Cell) -> str:
-        if "se_method" not in self._columns:
-            self._columns["se_method"] = self.results.rows.column("se_method").array
-        return str(self._columns["se_method"][self.results.groups.positions(cell.group)[0]])
+        return self._text(cell, "se_method")
+
+    def _text(self, cell: Cell, name: str) -> str:
+        if name not in self._columns:
+            self._columns[name] = self.results.rows.column(name).array
+        return str(self._columns[name][self.results.groups.positions(cell.group)[0]])
 
     def values(self, cell: Cell, name: str) -> np.ndarray:
         """A column of the cell's rows. `error` is estimate − truth."""
@@ -141,6 +176,11 @@ class Evidence:
             if isinstance(entry, dict) and setting in entry:
                 return entry[setting]
         return (self._study.get("analysis") or {}).get(setting)
+
+
+def _role(key: str) -> str:
+    """`propensity_error` covers every model of the weights."""
+    return "outcome" if key == "outcome" else "propensity"
 
 
 def _place(cell: Cell) -> tuple[Any, ...]:

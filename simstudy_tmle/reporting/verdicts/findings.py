@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy_tmle.reporting.tables.rounding import label
+from simstudy_tmle.reporting.verdicts.case import Case
 from simstudy_tmle.reporting.verdicts.evidence import Cell, Evidence
-from simstudy_tmle.reporting.verdicts.rules import Case, reason_for
+from simstudy_tmle.reporting.verdicts.rules import reason_for
 
 TELLING_BIAS = 0.5  # in SDs: worth a verdict even where wide intervals, or none, hide it
 MANY_FAILURES = 0.05
@@ -155,7 +155,7 @@ def _rival(evidence: Evidence, cell: Cell) -> str:
     if not sound:
         return ""
     best = min(sound, key=lambda other: other.sd)
-    return f" On the same data {label(best.setting['estimator'])} covers {_share(best.coverage)}."
+    return f" On the same data {evidence.results.labels(best.setting['estimator'])} covers {_share(best.coverage)}."
 
 
 def _cancelling(evidence: Evidence, cells: list[Cell]) -> Finding | None:

@@ -6,77 +6,17 @@ A rule states as fact only what a stored number shows, and offers the rest as li
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
-from simstudy_tmle.reporting.verdicts.evidence import Cell, Evidence, Rate
+from simstudy_tmle.reporting.verdicts import assumptions
+from simstudy_tmle.reporting.verdicts.case import Case, Reason, Rule
+from simstudy_tmle.reporting.verdicts.evidence import Cell
 
-ROLES = ("outcome", "propensity")
 MUCH_CLIPPING = 0.01
+SMALL_N = 250
 MEND_OVERLAP = "Try an estimand with better overlap, such as a subgroup's effect, or a larger n."
-
-
-@dataclass(frozen=True)
-class Reason:
-    """`text` goes on from the part of the coverage that it explains. `name` tells like reasons from unlike ones."""
-
-    name: str
-    text: str
-    advice: str
-
-
-@dataclass
-class Case:
-    """The worst cell of a series, with all the `cells` from the smallest n."""
-
-    evidence: Evidence
-    cell: Cell
-    cells: list[Cell]
-    improves: bool
-
-    @cached_property
-    def rates(self) -> dict[str, Rate]:
-        return {role: self.evidence.rate(self.cells, role) for role in ROLES}
-
-    def roles(self, *verdicts: str) -> list[str]:
-        return [role for role, rate in self.rates.items() if rate.verdict in verdicts]
-
-    @property
-    def fits(self) -> str:
-        """What the fits' errors do as n grows, as a clause; empty if that is not known."""
-        stalled, good = self.roles("stalls"), self.roles("converges", "exact")
-        if len(stalled) == 2:
-            return "neither the outcome fit nor the propensity fit converges"
-        if len(good) == 2:
-            return "both fits converge"
-        clauses = [f"the {role} fit does not converge" for role in stalled]
-        clauses += [
-            f"the {role} fit's error falls only as n^{self.rates[role].slope:.2f}" for role in self.roles("slow")
-        ]
-        clauses += [f"the {role} fit {'does' if stalled else 'converges'}" for role in good]
-        return ", and ".join(clauses)
-
-    def because(self, text: str) -> str:
-        return f"{text}: {self.fits}" if self.fits else text
-
-    @property
-    def has_poor_overlap(self) -> bool:
-        """The weights are typically extreme, or else the replicates with extreme ones have the enormous errors."""
-        cell = self.cell
-        if cell.extreme_weights or cell.max_weight_median > max(15, cell.n / 10):
-            return True
-        return bool(cell.heavy_tails) and self.evidence.correlation(cell, "max_weight", "se") > 0.6
-
-    @property
-    def overlap(self) -> str:
-        typical, largest = self.cell.max_weight_median, np.nanmax(self.evidence.values(self.cell, "max_weight"))
-        return f"the fits leave poor overlap (the largest weight is typically {typical:.0f}, and up to {largest:.0f})"
-
-
-Rule = Callable[[Case], Reason | None]
 
 
 def _identification(case: Case) -> Reason | None:
@@ -165,17 +105,22 @@ def _remainder(case: Case) -> Reason | None:
 
 
 def _bias_without_terms(case: Case) -> Reason:
-    if not math.isnan(case.cell.nonlinear_term_mean):
+    evidence, cell = case.evidence, case.cell
+    if not evidence.method(cell):
         text = ". It has no fits to look into, so the stored terms cannot say why"
         return Reason("own_bias", text, "A plugin that returns its outcome and propensity fits is decomposed at them.")
-    if any(not math.isnan(other.interaction_sd) for other in case.evidence.rivals(case.cell)):
-        return Reason(
-            "unadjusted", ". It has no error terms to say why", "If it ignores the confounders, adjust for them."
-        )
-    if case.evidence.hides_variables():
-        text = ". There are no error terms to say why; the hidden variables may be the cause"
-        return Reason("no_terms", text, "Run it with those variables observed, to see whether the bias stays.")
-    return Reason("no_terms", ". There are no error terms to say why", "Run it with decomposition: true.")
+    if evidence.method(cell) == "naive" and not evidence.hides_variables():
+        return Reason("unadjusted", ". It adjusts for no confounder", "Adjust for them, as aipw does.")
+    text = ". There are no error terms to say why"
+    if evidence.selects_rows():
+        advice = "Run it without dgp.keep, to see whether the bias stays."
+        return Reason("no_terms", f"{text}; the selection of rows may be the cause", advice)
+    if evidence.hides_variables():
+        advice = "Run it with those variables observed, to see whether the bias stays."
+        return Reason("no_terms", f"{text}; the hidden variables may be the cause", advice)
+    if not evidence.fact(cell, "decomposition"):
+        return Reason("no_terms", text, "Run it with decomposition: true.")
+    return Reason("no_terms", text, "Run it with oracle models, to see whether the bias stays.")
 
 
 def _overfitting_se(case: Case) -> Reason | None:
@@ -196,14 +141,6 @@ def _one_fit_wrong(case: Case) -> Reason | None:
         return None
     text = case.because(". The influence function gives the variance only if both fits converge")
     return Reason("one_fit_wrong", text, "With GLMs try se: sandwich, and else se: bootstrap.")
-
-
-def _weights_as_known(case: Case) -> Reason | None:
-    is_fitted = case.cell.propensity_error > 1e-9
-    if case.evidence.se_method(case.cell) != "influence" or case.roles("unused") != ["outcome"] or not is_fitted:
-        return None
-    text = ". They take the weights as known, although fitting them lowers the variance"
-    return Reason("weights_as_known", text, "With a GLM try se: sandwich, and else se: bootstrap.")
 
 
 def _se_follows_estimate(case: Case) -> Reason | None:
@@ -235,18 +172,37 @@ def _own_se(case: Case) -> Reason | None:
 
 
 def _small_sample(case: Case) -> Reason:
-    if case.improves or len(case.cells) == 1:
+    """One large n is no evidence of a small sample."""
+    if case.improves or (len(case.cells) == 1 and case.cell.n <= SMALL_N):
         text = ". The interval rests on a large-sample approximation, and this n may be too small for it"
-        return Reason("small_sample", text, "Try a larger n, or se: jackknife.")
-    return Reason("unexplained", ". The stored numbers show no single cause", "Try se: bootstrap.")
+        advice = (
+            "Try a larger n."
+            if case.evidence.se_method(case.cell) == "jackknife"
+            else "Try a larger n, or se: jackknife."
+        )
+        return Reason("small_sample", text, advice)
+    wishes = []
+    if len(case.cells) == 1:
+        wishes.append("a second, larger n")
+    if not case.evidence.fact(case.cell, "decomposition", True):
+        wishes.append("decomposition: true")
+    advice = f"Run it with {' and '.join(wishes)} to learn more." if wishes else "Try another kind of se."
+    return Reason("unexplained", ". The stored numbers show no single cause", advice)
 
 
 RULES: dict[str, tuple[Rule, ...]] = {
-    "bias": (_identification, _skewed, _uncorrected, _overfitting_bias, _clipping, _remainder, _bias_without_terms),
-    "se_too_small": (
-        *(_overfitting_se, _poor_overlap, _one_fit_wrong, _se_follows_estimate, _heavy_tails, _own_se, _small_sample),
+    "bias": (
+        *(_identification, assumptions.another_population, _skewed, _uncorrected, _overfitting_bias),
+        *(assumptions.altered_weights, _clipping, _remainder, assumptions.method_bias, _bias_without_terms),
     ),
-    "se_too_large": (_weights_as_known, _one_fit_wrong, _poor_overlap, _heavy_tails, _own_se, _small_sample),
+    "se_too_small": (
+        *(assumptions.dependent_rows, _overfitting_se, assumptions.formula_too_small, _poor_overlap, _one_fit_wrong),
+        *(_se_follows_estimate, _heavy_tails, _own_se, _small_sample),
+    ),
+    "se_too_large": (
+        *(assumptions.formula_too_large, assumptions.sample_truth, assumptions.balanced_rows, _one_fit_wrong),
+        *(_poor_overlap, _heavy_tails, _own_se, _small_sample),
+    ),
     "shape": (_poor_overlap, _se_follows_estimate, _heavy_tails, _small_sample),
 }
 

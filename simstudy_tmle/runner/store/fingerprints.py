@@ -76,4 +76,5 @@ def study_fingerprint(study: Study) -> str:
         for cell in study.cells
         for each in cell.analyses
     ]
-    return _digest(study.name, study.title, study.counts or study.replicates, series)
+    title = (study.title, study.labels) if study.labels else study.title
+    return _digest(study.name, title, study.counts or study.replicates, series)

@@ -25,7 +25,7 @@ from simstudy_tmle.estimation.influence import Functions, true_weights
 from simstudy_tmle.estimation.mean_fit import MeanFit, one_step, substitution, weighted_mean
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.sequential import Recursion
-from simstudy_tmle.estimation.settings import WEIGHTED
+from simstudy_tmle.estimation.settings import NORMALIZE, WEIGHTED
 from simstudy_tmle.estimation.weighting.fitting import checked_weights
 from simstudy_tmle.estimation.weighting.weights import Weights
 from simstudy_tmle.language.evaluate import Variable, evaluate, simulate
@@ -108,6 +108,7 @@ class RegimeQuantile(Estimable):
     regime: Regime
     probability: float
     among: Node | None = None
+    ignores = (NORMALIZE,)  # its weights are always normalised
     is_smooth = False
 
     def below(self, threshold: Node) -> RegimeMean:

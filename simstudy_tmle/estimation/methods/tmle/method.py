@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import partial
+from typing import Any
 
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.issues import Issues
@@ -20,7 +22,7 @@ from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import Layout
 from simstudy_tmle.model.nuisance import ROLES
-from simstudy_tmle.model.settings import Choice, Quantity
+from simstudy_tmle.model.settings import Choice, Quantity, Setting
 from simstudy_tmle.process.rows import Rows
 
 FLUCTUATION = Choice("fluctuation", "weight", "The form of the targeting step", ("weight", "covariate", "linear"))
@@ -37,6 +39,9 @@ class Targeting(Method):
     def check(self, analysis: Analysis, layout: Layout) -> None:
         if analysis.se == "sandwich" and any(is_in_arm(mean, analysis) for mean in analysis.estimand.means):
             raise InputError("the sandwich does not serve iterated targeting, as within one arm; use bootstrap")
+
+    def ignores(self, analysis: Analysis) -> Collection[Setting[Any]]:
+        return (OUTCOME_BOUND,) if analysis[FLUCTUATION] == "linear" else ()
 
     def fit_mean(self, nuisances: Nuisances, analysis: Analysis, mean: Mean) -> MeanFit:
         fluctuation, bound = analysis[FLUCTUATION], analysis[OUTCOME_BOUND]
