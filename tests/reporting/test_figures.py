@@ -33,7 +33,7 @@ def test_every_kind_is_written_with_awkward_labels_and_no_global_change(tmp_path
     rows = full_rows(scenarios=["../x $\\bad{$ 日本"], estimators=["_a", "$^$"], estimands=["rr"], replicates=20)
     fail(rows, (rows["estimator"] == "_a") & (rows["n"] == 100))
     paths = make_results(rows, tmp_path, title="$\\bad{$").write_figures()
-    assert paths == [tmp_path / "figures" / f"{kind}.png" for kind in KINDS]
+    assert paths == [tmp_path / "figures" / f"{kind}.png" for kind in KINDS if kind != "nested_loop"]
     assert sorted((tmp_path / "figures").iterdir()) == sorted(paths)
     assert dict(matplotlib.rcParams) == before
 
@@ -154,7 +154,7 @@ def test_an_estimator_looks_the_same_in_every_figure_and_unlike_the_others():
 
 def test_panels_that_are_left_out_are_counted():
     results = make_results(make_rows({"n": [100]}, [f"s{number}" for number in range(26)], replicates=2))
-    assert "first 24 of 26 panels" in texts(results.plot("bias"))
+    assert "first 24 of 26 panels" in texts(results.plot("bias", x="n"))
 
 
 def test_a_small_png_looks_like_the_full_one():

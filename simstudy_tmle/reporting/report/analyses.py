@@ -38,6 +38,7 @@ def sentences(results: Summarised) -> list[str]:
     widest_first = sorted(settings.items(), key=lambda pair: -len(pair[1]))
     everyone = list(range(len(keys)))
     of_settings = [(_subject(results, keys, rows, everyone), text) for text, rows in widest_first]
+    of_models.sort(key=lambda pair: bool(pair[0]))
     return [*_joined(of_models, ""), *_joined(of_settings, "Throughout")]
 
 
@@ -53,8 +54,8 @@ def _subject(results: Summarised, keys: pd.DataFrame, members: list[int], among:
         rest = [other for other in needed if other != key]
         if rest and is_member.groupby([keys[other] for other in rest]).nunique().max() == 1:
             needed = rest
-    settings = keys.loc[is_member, needed].drop_duplicates().to_dict("records")
-    named = results.labels.named(settings, needed, MOST_BLOCKS)
+    own, everyone = (frame[needed].drop_duplicates().to_dict("records") for frame in (keys[is_member], keys))
+    named = listed(results.labels.phrases(own, needed, everyone), MOST_BLOCKS, "; ")
     return f"For {named}" if needed[0] == "estimator" else named[0].upper() + named[1:]
 
 

@@ -91,7 +91,7 @@ def _process(results: Summarised, study: Study) -> Iterator[str]:
 
 def _glossed(results: Summarised, names: list[Any]) -> list[str]:
     """Names that the equations use, with their labels."""
-    return [f"{name} ({results.labels(name)})" if name in results.labels.texts else str(name) for name in names]
+    return [f"`{name}` ({results.labels(name)})" if name in results.labels.texts else f"`{name}`" for name in names]
 
 
 def _estimands(results: Summarised, study: Study) -> Iterator[str]:
@@ -137,7 +137,7 @@ def _methods(results: Summarised, study: Study) -> Iterator[str]:
     by_title: dict[str, list[str]] = {}
     for name in summary["estimator"].unique():
         by_title.setdefault(method_title(str(methods[name]), results.manifest), []).append(labels(name))
-    entries = [f"{listed(names)}, {title}" for title, names in by_title.items()]
+    entries = [f"{title}, shown as {listed(names)}" for title, names in by_title.items()]
     yield f"The estimator{'s were' if len(methods) > 1 else ' was'} {listed(entries, separator='; ')}."
     if any(results.analyses()):
         yield from analyses.sentences(results)

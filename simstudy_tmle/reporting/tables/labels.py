@@ -11,6 +11,8 @@ from simstudy_tmle.reporting.tables.rounding import label
 
 BEFORE = {"estimator": "", "estimand": "for ", "scenario": "with "}
 
+Setting = Mapping[str, Any]  # a value of each key
+
 
 class Labels:
     """Called with a name or a number, it gives the text to show: the study's label for it, or else itself."""
@@ -26,25 +28,30 @@ class Labels:
         speaks_alone = key in LABELS or (isinstance(value, str) and value in self.texts)
         return self(value) if speaks_alone else f"{self(key)} = {self(value)}"
 
-    def named(self, settings: Sequence[Mapping[str, Any]], keys: Sequence[str], most: int | None = None) -> str:
-        """Settings in few words, as in `aipw and tmle with Q_wrong`. Those that differ in one key are merged."""
+    def phrases(self, settings: Sequence[Setting], keys: Sequence[str], among: Sequence[Setting]) -> list[str]:
+        """Settings in few words, as in `aipw and tmle with Q_wrong`.
+
+        Those that differ in one key are merged. A key that takes all its values `among` the settings that there are
+        goes unsaid, unless it is the first.
+        """
         blocks: list[tuple[tuple[Any, ...], ...]] = [tuple((each[key],) for key in keys) for each in settings]
-        orders = [list(dict.fromkeys(each[key] for each in settings)) for key in keys]
-        for index, order in enumerate(orders):
+        orders = [list(dict.fromkeys(each[key] for each in among)) for key in keys]
+        for index in reversed(range(len(keys))):
             merged: dict[tuple[Any, Any], list[Any]] = defaultdict(list)
             for block in dict.fromkeys(blocks):
                 merged[block[:index], block[index + 1 :]] += block[index]
             blocks = [
-                (*before, tuple(sorted(values, key=order.index)), *after) for (before, after), values in merged.items()
+                (*before, tuple(sorted(values, key=orders[index].index)), *after)
+                for (before, after), values in merged.items()
             ]
-        phrases = [
-            " ".join(self._phrase(key, values, most) for key, values in zip(keys, block, strict=True))
+        return [
+            " ".join(
+                BEFORE.get(key, f"at {self(key)} = ") + listed([self(value) for value in values])
+                for key, values, order in zip(keys, block, orders, strict=True)
+                if key == keys[0] or len(values) < len(order)
+            )
             for block in blocks
         ]
-        return listed(phrases, most, "; ")
-
-    def _phrase(self, key: str, values: Sequence[Any], most: int | None) -> str:
-        return BEFORE.get(key, f"at {self(key)} = ") + listed([self(value) for value in values], most)
 
 
 def listed(names: Sequence[str], most: int | None = None, separator: str = ", ") -> str:

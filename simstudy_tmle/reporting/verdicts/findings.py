@@ -69,7 +69,10 @@ def _interval(evidence: Evidence, cells: list[Cell]) -> Finding | None:
     reason = reason_for(case, cause)
     text = f"{_what(cell)}{_trend_text(trend, cells)}. {_how_much(evidence, cell, cause)}{reason.text}."
     text += f"{_other_part(cell, cause)} {reason.advice}{_rival(evidence, cell)}"
-    kind = cause, reason.name, cell.fails, cell.coverage > cell.level, *(rate.verdict for rate in case.rates.values())
+    kind: tuple[object, ...] = cause, reason.name, cell.fails, cell.coverage > cell.level
+    kind += tuple(rate.verdict for rate in case.rates.values())
+    if reason.name in ("no_terms", "unexplained"):  # with no reason known, nothing says that two methods share one
+        kind += (evidence.method(cell),)
     return Finding(cell, cause, reason.name, kind, severity, text)
 
 
