@@ -151,7 +151,7 @@ class _Entry:
     def _note_ignored(self, method: Method) -> None:
         """A setting that was meant for this estimator, and does nothing, would leave its label untrue."""
         parts = [part for estimand in self.context.estimands for part in parts_of(estimand)]
-        read = {setting.name for reader in (method, *parts) for setting in reader.settings}
+        read = {setting.name for setting in method.settings} | {each.name for part in parts for each in part.settings}
         meant = set(self.own)
         if "propensity" in method.uses:
             meant |= self.layer.keys() & {TRIM.name, TRUNCATE.name, BALANCE.name}
