@@ -66,9 +66,8 @@ def _means_of(process: Process, part: Estimable, over: str, n: int) -> Means:
         raise InputError(f"{scheme.no_limit}, so the estimand needs over=sample or over=covariates")
     expectations = part.expectations(process)
     keeps = (before_keep(process) if over == "source" else process).scheme.keeps  # type: ignore[union-attr]
-    functions = [
-        GivenShared(process, each, n) for each in (among_kept(process, expectations) if keeps else expectations)
-    ]
+    wanted = among_kept(process, expectations) if keeps else expectations
+    functions = [GivenShared(process, each, n) for each in wanted]
 
     def given_shared(drawn: Drawn) -> Sequence[Array]:
         means = [function(drawn) for function in functions]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from simstudy_tmle.core.plugins import Plugin
-from simstudy_tmle.language.tables import Table
+from simstudy_tmle.language.tables import Lookup
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +70,10 @@ class Call:
 class Tabled(Call):
     """A function of one argument that is given by a table."""
 
-    table: Table
+    table: Lookup
 
 
-class Law(Protocol):
+class Drawable(Protocol):
     """What a tree needs of a distribution. `distributions.py`, whose closed forms are trees, provides it."""
 
     @property
@@ -111,7 +111,7 @@ class Law(Protocol):
 class Draw:
     """One independent draw. `key` names its stream of uniforms."""
 
-    distribution: Law
+    distribution: Drawable
     args: tuple[Node, ...]
     key: str
 

@@ -15,7 +15,7 @@ FILE_ROW = "row of the file"
 
 
 @dataclass(frozen=True)
-class Table:
+class Lookup:
     """`values` by position or, with `knots`, interpolated. Only the digest is ever shown or compared."""
 
     digest: str
@@ -23,7 +23,7 @@ class Table:
     knots: Array | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def of(cls, values: Array, knots: Array | None = None) -> Table:
+    def of(cls, values: Array, knots: Array | None = None) -> Lookup:
         digest = hashlib.sha256(np.ascontiguousarray(values).data)
         if knots is not None:
             digest.update(np.ascontiguousarray(knots).data)

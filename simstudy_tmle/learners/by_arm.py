@@ -21,9 +21,8 @@ class ByArm(Fit):
 
     def arms(self, rows: Rows) -> list[tuple[Fit, Any]]:
         given = rows[self.treatment]
-        arms = [
-            (self.fit_arm(level), given == level) for level in (range(self.levels) if np.ndim(given) else [int(given)])
-        ]
+        levels = range(self.levels) if np.ndim(given) else [int(given)]
+        arms = [(self.fit_arm(level), given == level) for level in levels]
         for fit, _ in arms:
             self.issues.rest_on(fit.issues)
         return arms

@@ -23,7 +23,7 @@ from simstudy_tmle.model.layout import Layout
 from simstudy_tmle.process.rows import Rows, within_trial
 from simstudy_tmle.process.streams import Streams
 from simstudy_tmle.reading.file.document import Document, plain
-from simstudy_tmle.reading.file.schema import Question
+from simstudy_tmle.reading.file.schema import QuestionSpec
 from simstudy_tmle.reading.file.validation import validate
 from simstudy_tmle.reading.loading import whole_number
 from simstudy_tmle.reading.question.analyses import AnalysisReader
@@ -46,7 +46,7 @@ class DataQuestion:
 def read_question(frame: Any, keys: Mapping[str, Any]) -> DataQuestion:
     frame = _checked(frame)
     document, problems = Document(plain(keys)), Problems()
-    spec = validate(Question, document, problems)
+    spec = validate(QuestionSpec, document, problems)
     seed = whole_number(spec.seed, "seed", 0, document, problems)
     settings = (spec.analysis, *spec.scenarios.values(), *spec.estimators.values())
     fold_columns = tuple(each.folds for each in settings if "folds" in each.model_fields_set and each.folds in frame)

@@ -202,5 +202,5 @@ def _cells(
 def _with_uniform_keys(cells: list[Cell], keys: list[str]) -> tuple[Cell, ...]:
     """Give each grid key one type across the cells."""
     kinds = {key: {type(cell.keys[key]) for cell in cells} for key in keys}
-    convert = {key: str if str in kinds[key] else float if float in kinds[key] else int for key in keys}
+    convert = {key: next((kind for kind in (str, float) if kind in kinds[key]), int) for key in keys}
     return tuple(replace(cell, keys={key: convert[key](value) for key, value in cell.keys.items()}) for cell in cells)

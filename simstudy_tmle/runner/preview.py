@@ -73,7 +73,9 @@ def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) 
 
 
 def _rounded(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:.3g}" if abs(value) < 1000 else f"{value:.0f}"
+    if math.isnan(value):
+        return "-"
+    return f"{value:.3g}" if abs(value) < 1000 else f"{value:.0f}"
 
 
 def _truths(cell: Cell, reference: Reference) -> Iterator[str]:
@@ -145,7 +147,8 @@ def _models(cell: Cell) -> Iterator[str]:
         for step, model in zip(steps[:MOST_TIMES], models, strict=False):
             columns = {"propensity": step.treatment, "censoring": step.censoring, "participation": step.participation}
             response = columns.get(need.role) or (step.outcome if need.is_probability is None else None) or "Q"
-            for member in model.members if model else ():
+            members = model.members if model else ()
+            for member in members:
                 if member.formula and (member.formula.takes_default or not is_as_written):
                     table[need.key, step.time if len(steps) > 1 else "-", f"{response} ~ {member.formula.text}"] = None
     steps = cell.process.layout.steps

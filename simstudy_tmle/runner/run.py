@@ -56,7 +56,8 @@ def execute(
     with _disk_errors(out):
         run = _Run(study, out, jobs, scheduler, progress)
         run.set_counts(sizer)
-        for count in run.folder.share_counts() if run.folder else ():
+        share_counts = run.folder.share_counts() if run.folder else ()
+        for count in share_counts:
             if missing := run.missing_shares(count):
                 run.progress.notice(f"{missing}, so this run computes what is left")
         for _ in range(100):

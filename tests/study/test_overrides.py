@@ -10,8 +10,9 @@ from study.study_files import TIME_TEXT, edited, load, meaning, problems
 
 import simstudy_tmle as st
 from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.model.study import DataSource
 from simstudy_tmle.reading.examples import examples
-from simstudy_tmle.reading.loading import parse_overrides
+from simstudy_tmle.reading.loading import load_text, parse_overrides
 
 STUDIES = [*examples().values(), *sorted(DATA.glob("published/*/study.yaml"))]
 
@@ -94,7 +95,7 @@ def validator():
 def test_real_studies_fit_the_schema_and_survive_rewriting(validator, path):
     original = st.load(path)
     rewritten = st.load(path, {"seed": original.seed}).text
-    assert meaning(load(rewritten)) == meaning(original)
+    assert meaning(load_text(rewritten, "study", data=DataSource(path.parent))) == meaning(original)
     validator.validate(YAML(typ="safe").load(path))
 
 

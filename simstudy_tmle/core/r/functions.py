@@ -13,7 +13,7 @@ import numpy as np
 from simstudy_tmle.core import plugins
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.core.r.script import Function, Request, Returned, Script
+from simstudy_tmle.core.r.script import Request, Returned, RFunction, Script
 from simstudy_tmle.core.r.session import RError
 
 if TYPE_CHECKING:
@@ -38,9 +38,9 @@ def load_r(path: Path) -> None:
         if arguments[:2] == ["data", "setup"]:
             kinds = found["estimands"][name]
             options = ("estimands", tuple(kinds) if kinds else None), ("reads_estimand", reads_estimand)
-            kind, function = "estimator", Estimator(script, name)
+            kind, function = "estimator", REstimator(script, name)
         elif arguments[:2] == ["x", "y"]:
-            kind, function, options = "learner", Learner(script, name, arguments), ()
+            kind, function, options = "learner", RLearner(script, name, arguments), ()
         else:
             continue
         if (kind, name.lower()) in made:
@@ -53,7 +53,7 @@ def load_r(path: Path) -> None:
         plugins.registered(kind)[name] = plugin
 
 
-class Estimator(Function):
+class REstimator(RFunction):
     def __call__(self, data: pd.DataFrame, fits: Any, /, **params: Any) -> Any:
         setup = fits.roles | {
             "roles": fits.roles,
@@ -76,7 +76,7 @@ def _entry(name: str, value: Any) -> Any:
     return value
 
 
-class Learner(Function):
+class RLearner(RFunction):
     def __init__(self, script: Script, name: str, arguments: list[str]) -> None:
         super().__init__(script, name)
         wanted = [each for each in GIVEN_TO_LEARNERS if each in arguments]

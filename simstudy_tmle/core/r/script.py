@@ -76,7 +76,7 @@ class Script:
         return session
 
 
-class Function:
+class RFunction:
     """A function at the top of a script. A call gives the entries of the list that it returns, or one `value`."""
 
     def __init__(self, script: Script, name: str) -> None:
@@ -105,10 +105,10 @@ class Function:
         return session, session.ask(request | {"target": self._target(session)})
 
 
-class Returned(Function):
+class Returned(RFunction):
     """A function that a call returned. If R has crashed on another replicate since, that call is made again."""
 
-    def __init__(self, maker: Function, request: Request, name: str, session: Session, reply: dict[str, Any]) -> None:
+    def __init__(self, maker: RFunction, request: Request, name: str, session: Session, reply: dict[str, Any]) -> None:
         super().__init__(maker.script, name)
         self.maker, self.request = maker, request
         self._hold(session, reply)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy_tmle.core.arrays import Array, expit, logit, weighted
+from simstudy_tmle.core.arrays import Array, expit, logit, normal_density, weighted
 from simstudy_tmle.language.functions import special
 
 
@@ -27,13 +27,9 @@ class Link:
     is_power: bool = False
 
 
-def _normal_density(x: Array) -> Array:
-    return np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-
-
 def _probit_hazards(predictor: Array) -> tuple[Array, Array, Array, Array]:
     inner = math.sqrt(2 / math.pi) / special("erfcx")(np.abs(predictor) / math.sqrt(2))
-    slope = _normal_density(predictor)
+    slope = normal_density(predictor)
     outer = slope / (1 - slope / inner)
     up, down = np.where(predictor < 0, inner, outer), np.where(predictor < 0, outer, inner)
     return up, down, up * (up + predictor), down * (down - predictor)
@@ -74,7 +70,7 @@ LINKS = {
     "sqrt": Link(np.sqrt, np.square, lambda x, _: 2 * x, lambda *_: 2.0, True),
     "log": Link(np.log, np.exp, lambda _, m: m, lambda _, m: m),
     "logit": Link(logit, expit, lambda _, m: m * (1 - m)),
-    "probit": Link(special("ndtri"), special("ndtr"), lambda x, _: _normal_density(x)),
+    "probit": Link(special("ndtri"), special("ndtr"), lambda x, _: normal_density(x)),
     "cloglog": Link(
         lambda p: np.log(-np.log1p(-p)),
         lambda x: -np.expm1(-np.exp(x)),
@@ -126,7 +122,9 @@ class Family:
         return self.name in ("binomial", "poisson")
 
     def allows(self, response: Array) -> Any:
-        return response >= 0 if self.name == "poisson" else response > 0 if self.name == "gamma" else True
+        if self.name == "poisson":
+            return response >= 0
+        return response > 0 if self.name == "gamma" else True
 
     def slope(self, predictor: Array) -> Any:
         return self.link.slope(predictor, self.link.mean(predictor))

@@ -13,7 +13,7 @@ from simstudy_tmle.language import forms
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
 from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.nodes import Draw, Name, Node, Number, Tabled, call, names, rewrite
-from simstudy_tmle.language.tables import Table
+from simstudy_tmle.language.tables import Lookup
 from simstudy_tmle.model.scheme import Scheme, is_clustered
 from simstudy_tmle.process.designs import selection
 from simstudy_tmle.process.designs.groups import Groups
@@ -219,7 +219,7 @@ def _of_values(node: Draw, values: Array, weights: Array, is_exact: bool) -> Nod
         atoms = np.flatnonzero(masses > 1 / RANK_KNOTS)
         knots = np.unique(np.concatenate([wanted, atoms - 1, atoms + 1, [len(levels) - 1]]).clip(0, len(levels) - 1))
         knots = np.arange(len(levels)) if is_exact else knots
-        return Tabled("table", node.args[:1], table=Table.of((below - masses / 2)[knots], levels[knots]))
+        return Tabled("table", node.args[:1], table=Lookup.of((below - masses / 2)[knots], levels[knots]))
     p = node.args[1].value  # type: ignore[union-attr]
     if p in (0, 1) and not is_exact:
         raise _Unsettled

@@ -14,7 +14,7 @@ from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.language import forms
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
 from simstudy_tmle.language.evaluate import Variable
-from simstudy_tmle.language.nodes import Draw, Law, show
+from simstudy_tmle.language.nodes import Draw, Drawable, show
 from simstudy_tmle.model.scheme import Scheme
 from simstudy_tmle.process.designs import selection, statistics, trials
 from simstudy_tmle.process.designs.groups import Groups
@@ -25,7 +25,7 @@ from simstudy_tmle.process.streams import Streams, uniforms_of
 class _Pending:
     """A draw of which a form needs few values. Some quantile functions are slow, so it makes no others."""
 
-    law: Law
+    law: Drawable
     uniforms: Array
     args: list[Any]
 
@@ -47,7 +47,8 @@ class SampleSource:
         self.kept: dict[str, Array] = {}
         if scheme and scheme.keeps:
             self.kept = selection.kept_uniforms(scheme.variables, scheme.kept_share, streams, n)
-        few = (form for form in (scheme.forms if scheme else ()) if form.distribution in (forms.SHARED, forms.CLUSTERS))
+        written = scheme.forms if scheme else ()
+        few = (form for form in written if form.distribution in (forms.SHARED, forms.CLUSTERS))
         self._pending = {arg.key for form in few for arg in form.args if isinstance(arg, Draw)}
         self.statistics: dict[str, Array] = {}
         self._ranked: dict[str, tuple[Array, Groups]] = {}

@@ -100,12 +100,14 @@ class _Reader:
     def mapping(self, node: MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
         result: dict[str, Any] = {}
         written: dict[str, int] = {}
-        for key, value in yaml_nodes.rejoin_pairs(node.value) if node.flow_style else node.value:
+        pairs = yaml_nodes.rejoin_pairs(node.value) if node.flow_style else node.value
+        for key, value in pairs:
             if not isinstance(key, ScalarNode):
                 raise StudyError(Problem(self.place(key), "a key must be a name"))
             line = key.start_mark.line + 1
             if key.value == "<<" and not key.style:
-                for merged in value.value if isinstance(value, SequenceNode) else [value]:
+                sources = value.value if isinstance(value, SequenceNode) else [value]
+                for merged in sources:
                     kept = {name: self.document.lines[*path, name] for name in result}
                     if not isinstance(values := self.value(merged, path, depth + 1), dict):
                         raise StudyError(Problem(self.place(key), "'<<' merges mappings only"))

@@ -155,7 +155,7 @@ class Dgp(Section):
     )
 
 
-class Roles(Section):
+class RolesSpec(Section):
     treatment: Texts = []
     outcome: Texts = []
     censoring: Texts = []
@@ -195,11 +195,11 @@ Estimator = Annotated[EstimatorSpec, _as_mapping("method", EstimatorSpec | str),
 Grid = dict[str, Annotated[list[Any], Field(min_length=1), _one_or_more(Any)]]
 
 
-class Question(Section):
+class QuestionSpec(Section):
     """What is estimated and how: the keys that a study file shares with `estimate`."""
 
     seed: Text = "1"
-    roles: Annotated[Roles, _optional(Roles)] = Field(default_factory=Roles)
+    roles: Annotated[RolesSpec, _optional(RolesSpec)] = Field(default_factory=RolesSpec)
     regimes: Annotated[dict[str, Rules], _optional(dict[str, Rules])] = Field(
         default={}, description="A constant, a list by time, a rule or a distribution"
     )
@@ -222,7 +222,7 @@ class ReplicatesSpec(Section):
     pilot: Text = Field(default="200", description="The replicates from which the counts are set")
 
 
-class StudySpec(Question):
+class StudySpec(QuestionSpec):
     """A simulation study of causal estimators."""
 
     name: Text = ""

@@ -54,7 +54,7 @@ def validate(kind: type[Spec], document: Document, problems: Problems) -> Spec:
 def _keys(kind: type[BaseModel], location: KeyPath) -> list[str]:
     sections: dict[Any, type[BaseModel]] = {
         "dgp": schema.Dgp,
-        "roles": schema.Roles,
+        "roles": schema.RolesSpec,
         "decomposition": schema.DecompositionSpec,
         "estimators": schema.EstimatorSpec,
         "estimands": schema.EstimandSpec,
@@ -72,7 +72,7 @@ def _correction(kind: type[BaseModel], location: KeyPath) -> str | None:
 
 def _homes(location: KeyPath) -> list[str]:
     """The sections that take a key which was written at the top level."""
-    sections: dict[str, type[BaseModel]] = {"analysis": schema.Settings, "dgp": schema.Dgp, "roles": schema.Roles}
+    sections: dict[str, type[BaseModel]] = {"analysis": schema.Settings, "dgp": schema.Dgp, "roles": schema.RolesSpec}
     if location == ("n",):
         return ["grid"]
     return [name for name, home in sections.items() if len(location) == 1 and location[0] in home.model_fields]

@@ -45,7 +45,7 @@ class AnalysisReader:
     fold_columns: tuple[str, ...] = ()
     notices: list[str] = field(default_factory=list)
 
-    def read(self, spec: schema.Question) -> list[Analysis]:
+    def read(self, spec: schema.QuestionSpec) -> list[Analysis]:
         columns, before = set(self.layout.columns), self.problems.count
         base = read_layer(spec.analysis, ("analysis",), self.document, columns)
         estimators = spec.estimators or {default_method(self.estimands): schema.EstimatorSpec()}
@@ -70,7 +70,7 @@ class AnalysisReader:
                 self.problems.add(place, reason)
         return analyses
 
-    def _check_params(self, spec: schema.Question) -> None:
+    def _check_params(self, spec: schema.QuestionSpec) -> None:
         """`params` beside a model's key, and not inside it, would leave the learner at its defaults."""
         own = plugins.registered("estimator")
         methods = {label: (each.method or label).lower() for label, each in spec.estimators.items()}
@@ -169,7 +169,8 @@ class _Entry:
 
     def _values(self, method: Method | None) -> dict[str, Any]:
         """Every setting that was written is checked, whether or not the method reads it."""
-        settings = schema.SETTINGS | {setting.name: setting for setting in (method.settings if method else ())}
+        of_method = method.settings if method else ()
+        settings = schema.SETTINGS | {setting.name: setting for setting in of_method}
         values = {}
         for key in sorted(self.layer.keys() & settings.keys()):
             with self.problems.at(self.at(key)):
@@ -177,9 +178,9 @@ class _Entry:
                     values[key] = self.layer[key].value
                 elif not isinstance(settings[key], SideModel):
                     values[key] = settings[key].read(self.layer[key].value, self.scope)
-        of_method = method.settings if method else ()
-        for setting in (setting for setting in of_method if isinstance(setting, SideModel)):
-            values[setting.name] = self._side_model(setting, setting.inputs(values))
+        for setting in of_method:
+            if isinstance(setting, SideModel):
+                values[setting.name] = self._side_model(setting, setting.inputs(values))
         return values
 
     def _draft(self, method: Method, estimand: Estimand, values: Mapping[str, Any]) -> Analysis:

@@ -12,7 +12,7 @@ from simstudy_tmle.reading.file.document import mentions
 from simstudy_tmle.reading.question.roles import TIMED, Roles
 
 
-def in_time_order(columns: Sequence[str], roles: Roles, spec: schema.Question) -> list[str]:
+def in_time_order(columns: Sequence[str], roles: Roles, spec: schema.QuestionSpec) -> list[str]:
     """A column comes after the treatment only if it stands there and the question treats it so.
 
     That is as the response of `of=`, or as a term of the censoring model that the propensity model is written without.
@@ -41,12 +41,12 @@ def in_time_order(columns: Sequence[str], roles: Roles, spec: schema.Question) -
     return [*baseline, *roles["treatment"], *between, *roles["censoring"], *later, *roles["outcome"], *aside]
 
 
-def _written(spec: schema.Question, role: str) -> list[object]:
+def _written(spec: schema.QuestionSpec, role: str) -> list[object]:
     layers = (spec.analysis, *spec.scenarios.values(), *spec.estimators.values())
     return [layer.model_dump(exclude_unset=True, warnings=False).get(role) for layer in layers]
 
 
-def _responses(spec: schema.Question) -> Iterator[str]:
+def _responses(spec: schema.QuestionSpec) -> Iterator[str]:
     for estimand in spec.estimands.values():
         try:
             calls = [part for part in walk(parse(estimand.value)) if isinstance(part, Call)]

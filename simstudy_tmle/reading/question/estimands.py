@@ -21,7 +21,7 @@ NATURAL = "natural"
 
 
 def read_estimands(
-    spec: schema.Question, examples: Examples, layout: Layout, scope: Scope, document: Document, problems: Problems
+    spec: schema.QuestionSpec, examples: Examples, layout: Layout, scope: Scope, document: Document, problems: Problems
 ) -> list[Estimand]:
     regimes = _regimes(spec, examples, layout, scope, document, problems)
     estimands = []
@@ -39,7 +39,7 @@ def read_estimands(
 
 
 def read_one_estimand(
-    node: Node, spec: schema.Question, process: Process, scope: Scope, document: Document
+    node: Node, spec: schema.QuestionSpec, process: Process, scope: Scope, document: Document
 ) -> Estimand:
     """One that is not among the study's own, but may name its regimes."""
     examples, problems = Examples(process), Problems()
@@ -49,7 +49,9 @@ def read_one_estimand(
     return read_estimand(node, Question(process.layout, scope, regimes, examples))
 
 
-def written_estimands(spec: schema.Question, document: Document) -> Iterator[tuple[str, schema.EstimandSpec, Place]]:
+def written_estimands(
+    spec: schema.QuestionSpec, document: Document
+) -> Iterator[tuple[str, schema.EstimandSpec, Place]]:
     """The label, entry and place of each estimand."""
     if "estimands" not in spec.model_fields_set and document.lost("estimands"):
         return
@@ -66,7 +68,7 @@ def excusing_lost_regimes(scope: Scope, document: Document) -> Scope:
 
 
 def _regimes(
-    spec: schema.Question, examples: Examples, layout: Layout, scope: Scope, document: Document, problems: Problems
+    spec: schema.QuestionSpec, examples: Examples, layout: Layout, scope: Scope, document: Document, problems: Problems
 ) -> dict[str, Regime]:
     regimes = {name: constant_regime(layout, value, name) for name, value in PREDEFINED.items()}
     unchanged = tuple(Name(step.treatment) if step.treatment else None for step in layout.steps)

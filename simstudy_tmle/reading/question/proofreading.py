@@ -10,12 +10,12 @@ from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.model.layout import Layout
 from simstudy_tmle.reading.file.document import Document
-from simstudy_tmle.reading.file.schema import Question
+from simstudy_tmle.reading.file.schema import QuestionSpec
 from simstudy_tmle.reading.question.analyses import AnalysisReader
 from simstudy_tmle.reading.question.estimands import excusing_lost_regimes, with_natural, written_estimands
 
 
-def proofread(spec: Question, scope: Scope, document: Document, problems: Problems) -> None:
+def proofread(spec: QuestionSpec, scope: Scope, document: Document, problems: Problems) -> None:
     """Check syntax, names and numbers, with every variable allowed everywhere and no value for `t`."""
     scope = replace(scope, broken=scope.broken | {"t"})
     for name, texts in spec.regimes.items():

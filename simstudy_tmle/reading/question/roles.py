@@ -31,9 +31,9 @@ class Roles:
     document: Document
 
     @classmethod
-    def read(cls, spec: schema.Roles, scope: Scope, document: Document, problems: Problems) -> Roles:
+    def read(cls, spec: schema.RolesSpec, scope: Scope, document: Document, problems: Problems) -> Roles:
         columns: dict[str, list[str]] = {}
-        for role in (role for role in schema.Roles.model_fields if role in spec.model_fields_set):
+        for role in (role for role in schema.RolesSpec.model_fields if role in spec.model_fields_set):
             columns[role] = []
             for index, text in enumerate(getattr(spec, role)):
                 before = problems.count

@@ -20,7 +20,7 @@ from simstudy_tmle.language.forms import POSITION
 from simstudy_tmle.language.nodes import Call, Draw, Index, Name, Number, Tabled, walk
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
-from simstudy_tmle.language.tables import FILE_ROW, Table
+from simstudy_tmle.language.tables import FILE_ROW, Lookup
 from simstudy_tmle.model.scheme import DataFile
 from simstudy_tmle.model.study import DataSource
 from simstudy_tmle.reading.file.schema import DataSpec, Dgp
@@ -36,7 +36,7 @@ class Cohort:
     """`tables` holds every used column: those in `columns`, which become variables, and those that `fitted` names."""
 
     columns: tuple[str, ...]
-    tables: Mapping[str, Table]
+    tables: Mapping[str, Lookup]
     levels: Mapping[str, tuple[str, ...]]
     file: DataFile
     fits: Memo = field(default_factory=Memo)
@@ -88,7 +88,7 @@ def read_cohort(dgp: Dgp, source: DataSource) -> Cohort:
     dropped, filled = _complete(values, levels, spec.missing, frame.index)
     if (rows := len(frame) - dropped) < 2:
         raise InputError(f"the data have {rows} complete row(s), and need at least 2")
-    tables = {column: Table.of(_compact(values.pop(column))) for column in used}
+    tables = {column: Lookup.of(_compact(values.pop(column))) for column in used}
     sha256 = sha256 or hashlib.sha256(repr((tables, levels)).encode()).hexdigest()
     return Cohort(tuple(columns), tables, levels, DataFile(name, sha256, rows, dropped, filled))
 
@@ -123,8 +123,10 @@ def _uses(columns: list[str], written: Any) -> Callable[[str], bool]:
 def _texts(written: Any) -> Iterator[str]:
     if isinstance(written, str) and "fitted" in written.lower():
         yield written
-    elif isinstance(written, dict | list):
-        for entry in written.values() if isinstance(written, dict) else written:
+    elif isinstance(written, dict):
+        yield from _texts(list(written.values()))
+    elif isinstance(written, list):
+        for entry in written:
             yield from _texts(entry)
 
 

@@ -32,7 +32,8 @@ def coded(column: pd.Series, are_labels: bool = False) -> tuple[Array, tuple[str
         raise InputError(f"the column '{column.name}' holds {kind} values; turn them into numbers or text")
     codes, found = pd.factorize(column, sort=kind == "categorical")
     texts = [normalize("NFC", str(level)).strip() for level in found]
-    levels = tuple(text for text in (dict.fromkeys(texts) if kind == "categorical" else sorted(set(texts))) if text)
+    in_order = texts if kind == "categorical" else sorted(texts)
+    levels = tuple(text for text in dict.fromkeys(in_order) if text)
     number_of = {level: float(number) for number, level in enumerate(levels)}
     values = np.array([*(number_of.get(text, np.nan) for text in texts), np.nan])[codes]
     if kind != "categorical" and not are_labels:

@@ -22,7 +22,7 @@ MOST_TRIALS = 60  # for each unknown, after which no further start is tried
 
 
 @dataclass
-class Search:
+class RootSearch:
     """`reached` holds every pair of sides that was seen, for a message if there is no root."""
 
     sides: Sides

@@ -21,7 +21,7 @@ from simstudy_tmle.process.designs.population_means import population_means
 from simstudy_tmle.process.integration.expectation import Expectation
 from simstudy_tmle.process.integration.integrate import roughly
 from simstudy_tmle.process.integration.tally import error_of_sets
-from simstudy_tmle.reading.world.roots import Search
+from simstudy_tmle.reading.world.roots import RootSearch
 
 # Rough values have a seed that no study has, so that none is ever taken from a cache for a true one.
 ROUGH_SEED = 2**400
@@ -74,7 +74,7 @@ class Solver:
 
     def solution(self) -> dict[str, float]:
         """It is found on few points, which are quick, and then polished on as many as a truth gets."""
-        search = Search(lambda point: self._sides(point, ROUGH_SEED))
+        search = RootSearch(lambda point: self._sides(point, ROUGH_SEED))
         with roughly(), np.errstate(all="ignore"):
             point = search.root(len(self.equations))
         if point is not None:

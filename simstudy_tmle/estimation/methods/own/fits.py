@@ -149,11 +149,12 @@ def _step(time: int | None, count: int) -> int:
 
 def roles_of(layout: Layout) -> dict[str, list[str]]:
     """The columns of each role that the study has."""
+    covariates = layout.steps[0].past if layout.steps else ()
     roles = {
         "treatment": layout.treatments,
         "outcome": [step.outcome for step in layout.steps],
         "censoring": layout.censoring,
-        "covariates": layout.steps[0].past if layout.steps else (),
+        "covariates": covariates,
         "instrument": layout.by_instrument.treatments if layout.by_instrument else (),
         "participation": [layout.participation],
         "cluster": [layout.cluster],
