@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from helpers import ROLES, SURVIVAL, SURVIVAL_ROLES, estimate, study
+from helpers import ROLES, SURVIVAL, SURVIVAL_ROLES, estimate, run, study
 
 import simstudy_tmle as st
 
@@ -122,3 +122,23 @@ def test_censoring_in_any_order_and_coded_the_wrong_way(frame):
         assert estimate(ordered[columns], **keys).estimate[0] == pytest.approx(expected)
     with pytest.raises(st.InputError, match="coded 1 for observed"):
         estimate(ordered.assign(c=~lost), **keys)
+
+
+@pytest.mark.parametrize(("role", "estimand"), [("instrument", "late"), ("participation", "ate(among=z == 0)")])
+def test_covariates_count_on_either_side_of_an_instrument_or_participation(role, estimand):
+    variables = {"x": "normal(0, 1)", "z": "bernoulli(expit(x))", "a": "bernoulli(0.2 + 0.6*z)", "y": "normal(a*x, 1)"}
+    keys = {"roles": ROLES | {role: "z"}, "estimands": estimand}
+    spec = study(variables, 500, 1, decomposition=False, **keys)
+    found = estimate(st.sample(spec)[["z", "y", "a", "x"]], **keys)
+    assert found.estimate[0] == pytest.approx(run(spec).replicates.estimate[0])
+
+
+def test_a_change_from_baseline_leaves_the_baseline_a_covariate():
+    found = estimate(st.sample(study()), estimands=["ate", "ate(of=y - x2)"], estimators="gcomp")
+    assert list(found.estimate) == pytest.approx([estimate(st.sample(study()), estimators="gcomp").estimate[0]] * 2)
+
+
+def test_a_categorical_of_0_and_1_is_an_indicator():
+    frame = st.sample(study())
+    labelled = frame.astype({"a": "category", "x1": int}).astype({"x1": "category"})
+    assert estimate(labelled).estimate[0] == pytest.approx(estimate(frame).estimate[0])

@@ -36,6 +36,8 @@ def coded(column: pd.Series, are_labels: bool = False) -> tuple[Array, tuple[str
     levels = tuple(text for text in dict.fromkeys(in_order) if text)
     number_of = {level: float(number) for number, level in enumerate(levels)}
     values = np.array([*(number_of.get(text, np.nan) for text in texts), np.nan])[codes]
+    if kind == "categorical" and levels in (("0", "1"), ("0.0", "1.0")):  # an indicator, whose codes are its values
+        return values, None
     if kind != "categorical" and not are_labels:
         _check_text(column, values, levels)
     return values, levels
