@@ -147,6 +147,8 @@ def _models(cell: Cell) -> Iterator[str]:
         for step, model in zip(steps[:MOST_TIMES], models, strict=False):
             columns = {"propensity": step.treatment, "censoring": step.censoring, "participation": step.participation}
             response = columns.get(need.role) or (step.outcome if need.is_probability is None else None) or "Q"
+            if need.by_arm:  # an instrument's regressions, of the treatment and of the outcome
+                response = cell.process.layout.treatments[0] if need.key == "propensity" else step.outcome or "Q"
             members = model.members if model else ()
             for member in members:
                 if member.formula and (member.formula.takes_default or not is_as_written):

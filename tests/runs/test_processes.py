@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -173,6 +174,21 @@ def test_dask_gives_the_same_rows_though_a_worker_is_killed(setup, scheduler, tm
     assert_same_rows(rows_in(out), setup[1])
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+def test_r_runs_on_a_dask_worker_that_has_no_files(scheduler, tmp_path):
+    write(tmp_path, "size <- 2", "helper.R")
+    st.load_plugin(write(tmp_path, 'source("helper.R"); noise <- function(data, setup) size * rnorm(1)', "noise.R"))
+    for path in tmp_path.glob("*.R"):
+        path.unlink()
+    spec = study(replicates=8, estimators="noise", decomposition=False)
+    with worker(scheduler, tmp_path):
+        wait_for_workers(scheduler, 1)
+        found = run(spec, scheduler=scheduler).replicates
+    assert found.estimate.nunique() == 8
+    assert_same_rows(found, run(spec).replicates)
+
+
 def test_a_dask_worker_with_another_version_is_refused(setup, scheduler, tmp_path):
     preload = write(tmp_path, "import simstudy_tmle.version as v\nv.__version__ = '0.0.1'\n", "older.py")
     with worker(scheduler, tmp_path, "--preload", preload):
@@ -190,8 +206,6 @@ def test_a_dask_worker_with_another_python_is_refused(setup, scheduler, tmp_path
 
 
 def test_without_dask_the_message_names_the_extra(tmp_path, monkeypatch):
-    import simstudy_tmle as st
-
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(st.InputError, match=r"\[dask\]"):
         st.run(write(tmp_path), scheduler="tcp://127.0.0.1:1", progress=False)
