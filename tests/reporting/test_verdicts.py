@@ -160,3 +160,26 @@ def test_sound_studies_are_seldom_given_a_cause():
         return bool(run(study(variables, [500, 1000], 200, **keys)).explain().findings)
 
     assert sum(map(has_cause, range(60))) <= 6
+
+
+VARYING = {"x": "normal(0, 1)", "a": "bernoulli(expit(0.8*x - 0.5))", "y": "normal(a + 2*x + 3*a*x, 1)"}
+SITES = {"s": "clusters(20)", "u": "shared(normal(0, 1), by=s)", "a": "allocate(0.5, unit=s)", "y": "normal(u, 1)"}
+
+
+@pytest.mark.parametrize(
+    ("estimator", "keys", "reason"),
+    [
+        ({"method": "ipw", "se": "influence"}, {}, "weights_as_known"),
+        ({"method": "regression", "outcome": "a", "weighted": True}, {}, "weights_as_known"),
+        ({"method": "regression"}, {}, "coefficient"),
+        ({"method": "gcomp", "outcome": "a*x", "se": "model"}, {}, "covariates_fixed"),
+        ({"method": "gcomp", "outcome": "a*x"}, {"estimands": "ate(over=covariates)"}, "sample_truth"),
+        ({"method": "ipw", "trim": 0.25, "normalize": True}, {}, "trimming"),
+        ({"method": "stratification", "subclasses": 2}, {}, "subclasses"),
+        ({"method": "matching", "replace": False}, {"estimands": "att"}, "poor_matches"),
+        ({"method": "naive"}, {"variables": SITES, "roles": ROLES | {"hidden": "u"}}, "clusters"),
+    ],
+)
+def test_what_a_method_assumes_is_named_without_error_terms(estimator, keys, reason):
+    spec = study(**{"variables": VARYING, "n": 400, "replicates": 300} | keys, estimators={"it": estimator})
+    assert [each.reason for each in run(spec | {"decomposition": False}).explain().findings] == [reason]

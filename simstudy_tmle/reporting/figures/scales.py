@@ -44,7 +44,7 @@ class Horizontal:
         count = max(len(series), 1)
         self.slot = self._step * (min(0.07, 0.45 / count) if self.continuous else 0.8 / count)
         self._shifts = {name: (index - (count - 1) / 2) * self.slot for index, name in enumerate(series)}
-        self._texts = [shortened(labels(value), 30) for value in self.values]
+        self._texts = [shortened(labels(value), 40) for value in self.values]
         room_for_each = 0.09 * max(count, 2 if self._is_numeric else 3)
         self.width = float(np.clip(room_for_each * len(self.values), 2.4, 5.6))
 

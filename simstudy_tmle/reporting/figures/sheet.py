@@ -18,6 +18,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.textpath import text_to_path
 from PIL import Image
 
 from simstudy_tmle.core.errors import InputError
@@ -221,9 +222,12 @@ class Sheet:
 
 
 def _tick_height(axes: Axes) -> float:
-    slanted = [text for text in axes.get_xticklabels() if text.get_rotation()]
-    drops = [len(text.get_text()) * math.sin(math.radians(text.get_rotation())) for text in slanted]
-    return X_TICKS + CHARACTER * SMALL * max(drops, default=0)
+    drops = [0.0]
+    for text in (text for text in axes.get_xticklabels() if text.get_rotation()):
+        with warnings.catch_warnings(action="ignore"):  # of glyphs that the font lacks
+            points, _, _ = text_to_path.get_text_width_height_descent(text.get_text(), text.get_fontproperties(), False)
+        drops.append(points / 72 * math.sin(math.radians(text.get_rotation())) - 0.05)
+    return X_TICKS + max(drops)
 
 
 def _wrapped(text: str, inches: float, size: float, most_lines: int) -> list[str]:
