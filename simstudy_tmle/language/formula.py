@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import Literal
+from typing import Literal, cast
 
 from simstudy_tmle.core.errors import AlreadyReported, InputError
 from simstudy_tmle.core.limits import LIMITS, enforce
@@ -15,7 +15,8 @@ from simstudy_tmle.language.nodes import Call, Dot, Index, Name, Node, Number, n
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import BeforeStart, Scope, is_range
 
-Expansion = Literal["value", "factor", "poly", "ns"]
+CUBIC = 3  # the columns of bs() with no inner knot
+Expansion = Literal["value", "factor", "poly", "ns", "bs"]
 
 
 @dataclass(frozen=True)
@@ -191,15 +192,16 @@ class _Algebra:
         column = _bare(bind(node, ("x",))[0]) if isinstance(node, Call) and function == "factor" else node
         if self.scope.is_text(column):
             return Factor(self.scope.coded(column)[0], "factor")
-        if not isinstance(node, Call) or function not in ("i", "factor", "poly", "ns"):
+        if not isinstance(node, Call) or function not in ("i", "factor", "poly", "ns", "bs"):
             return Factor(self.scope.resolve(node))
         if function in ("i", "factor"):
             return Factor(self.scope.resolve(_bare(bind(node, ("x",))[0])), "value" if function == "i" else "factor")
-        value, size = bind(node, ("x", "degree" if function == "poly" else "df"))
-        if (columns := self.scope.whole(size)) < 1:
-            raise InputError(f"{function}() needs at least 1 basis function, not {columns}")
+        least = CUBIC if function == "bs" else 1
+        value, size = bind(node, ("x", "degree" if function == "poly" else "df"), [CUBIC] if function == "bs" else [])
+        if (columns := self.scope.whole(size)) < least:
+            raise InputError(f"{function}() needs at least {least} basis function{'s' * (least > 1)}, not {columns}")
         enforce("basis functions in poly or ns", columns)
-        return Factor(self.scope.resolve(_bare(value)), "poly" if function == "poly" else "ns", columns)
+        return Factor(self.scope.resolve(_bare(value)), cast(Expansion, function), columns)
 
 
 def _bare(node: Node) -> Node:

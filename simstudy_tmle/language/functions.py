@@ -80,6 +80,14 @@ def _qnorm(p: Any, mean: Any, sd: Any) -> Any:
     return _invalid_where(sd < 0, mean + sd * special("ndtri")(p))
 
 
+def _pbeta(q: Any, a: Any, b: Any) -> Any:
+    return special("betainc")(a, b, np.clip(q, 0, 1))
+
+
+def _pgamma(q: Any, shape: Any, scale: Any) -> Any:
+    return _invalid_where(scale <= 0, special("gammainc")(shape, np.divide(np.maximum(q, 0), scale)))
+
+
 def _folding(combine: Callable[[Any, Any], Any], smooth: bool = True) -> Function:
     return Function(lambda *values: reduce(combine, values), None, smooth=smooth)
 
@@ -126,6 +134,9 @@ FUNCTIONS = {
     "ifelse": Function(_ifelse, ("test", "yes", "no"), smooth=False),
     "pnorm": Function(_pnorm, ("q", "mean", "sd"), (0.0, 1.0)),
     "qnorm": Function(_qnorm, ("p", "mean", "sd"), (0.0, 1.0)),
+    "pbeta": Function(_pbeta, ("q", "a", "b"), smooth=False),
+    "pgamma": Function(_pgamma, ("q", "shape", "scale"), smooth=False),
+    "pt": Function(lambda q, df: special("stdtr")(df, q), ("q", "df")),
 }
 
 ALIASES = {"plogis": "expit", "qlogis": "logit"}

@@ -31,6 +31,7 @@ SYNTAX = (
     (r"\b(AND|OR|NOT)\s", "write and, or and not in lower case"),
     (r"<-|~", "write only the right-hand side"),
     (r"\bif\b", "write ifelse(condition, yes, no)"),
+    (r"mvnormal\(\s*\[", "name the list under dgp.parameters; add a mean that varies by row in later variables"),
     (r"\((.*,)?\s*\[", "a list cannot stand in an expression; name it under dgp.parameters"),
     (r"^[^(]*(?<![\w.])\d+,\d", DECIMAL_COMMA),
     (r"^[^(]*,", LIST),
@@ -93,7 +94,6 @@ ELSEWHERE = {
         ),
         "it in a variable, under dgp.variables",
     ),
-    "bs": "ns(x, df)",
     "s": "ns(x, df), or use the learner gam",
 }
 

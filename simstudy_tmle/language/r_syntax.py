@@ -29,7 +29,7 @@ def _factor(factor: Factor) -> str:
     if factor.expansion == "factor":
         return f"factor({text})"
     if factor.expansion != "value":
-        return f"{'splines::ns' if factor.expansion == 'ns' else 'poly'}({text}, {factor.size})"
+        return f"{'' if factor.expansion == 'poly' else 'splines::'}{factor.expansion}({text}, {factor.size})"
     return text if isinstance(factor.tree, Name) else f"I({text})"
 
 
@@ -41,6 +41,8 @@ def _expression(node: Node, is_outermost: bool = False) -> str:
     function, args = node.function, [_expression(arg) for arg in node.args]
     if function == "clip":
         return f"pmin(pmax({args[0]}, {args[1]}), {args[2]})"
+    if function == "pgamma":  # R's third argument is the rate
+        return f"pgamma({args[0]}, {args[1]}, scale = {args[2]})"
     if function in ("neg", "not"):
         text = ("-" if function == "neg" else "!") + args[0]
     elif function.isidentifier() and function not in OPERATORS_IN_R:

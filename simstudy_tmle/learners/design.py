@@ -17,7 +17,7 @@ from simstudy_tmle.language.evaluate import evaluate
 from simstudy_tmle.language.formula import Factor, Formula
 from simstudy_tmle.language.nodes import Name
 from simstudy_tmle.learners import two_doubles
-from simstudy_tmle.learners.splines import natural_spline, quantile_knots
+from simstudy_tmle.learners.splines import cubic_spline, natural_spline, quantile_knots
 from simstudy_tmle.process.rows import Rows
 
 # Past this ratio of mean to spread, rounding a square or a product to double precision costs visible digits.
@@ -65,6 +65,8 @@ class Encoder:
             values = np.where(np.isfinite(values) & (True if at_risk is None else at_risk), values, np.nan)
         if factor.expansion == "ns":
             return quantile_knots(values, factor.size)
+        if factor.expansion == "bs":
+            return quantile_knots(values, factor.size - 2)
         if factor.expansion == "factor":
             # Falling order: of a full set of indicators the last is aliased, so the lowest level seen is the reference.
             levels = np.unique(values[~np.isnan(values)])[::-1]
@@ -82,6 +84,8 @@ class Encoder:
             return [values]
         if factor.expansion == "ns":
             return natural_spline(values, state)
+        if factor.expansion == "bs":
+            return cubic_spline(values, state)
         if factor.expansion == "factor":
             return [(values == level) + 0.0 * values for level in state]
         centre, spread, means = state

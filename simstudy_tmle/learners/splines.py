@@ -1,4 +1,4 @@
-"""Natural cubic splines with knots at quantiles, spanning the same functions as R's `ns`."""
+"""Cubic splines with knots at quantiles, spanning the same functions as R's `ns` and `bs`."""
 
 from __future__ import annotations
 
@@ -16,10 +16,7 @@ def quantile_knots(values: Array, df: int) -> Array:
 
 def natural_spline(values: Any, knots: Any) -> list[Any]:
     """The truncated power basis, on values scaled to the knots' range. Tied knots give aliased columns."""
-    width = knots[-1] - knots[0]
-    constant = width <= 1e-12 * np.abs(knots[-1])
-    scale = np.where(constant, 0.0, 1 / np.where(constant, 1.0, width))
-    x, inner = (values - knots[0]) * scale, (knots[:-1] - knots[0]) * scale
+    x, inner = _scaled(values, knots), _scaled(knots[:-1], knots)
     beyond = _positive_cube(x - 1)
     gaps = 1 - inner
     cubics = [
@@ -27,6 +24,19 @@ def natural_spline(values: Any, knots: Any) -> list[Any]:
         for knot, gap in zip(inner, gaps, strict=True)
     ]
     return [x, *(cubic - cubics[-1] for cubic in cubics[:-1])]
+
+
+def cubic_spline(values: Any, knots: Any) -> list[Any]:
+    """The same with no constraint at the ends, beyond which its outer pieces go on."""
+    x = _scaled(values, knots)
+    return [x, x * x, x * x * x, *(_positive_cube(x - knot) for knot in _scaled(knots[1:-1], knots))]
+
+
+def _scaled(values: Any, knots: Any) -> Any:
+    """From 0 at the first knot to 1 at the last, or 0 if they are the same."""
+    width = knots[-1] - knots[0]
+    constant = width <= 1e-12 * np.abs(knots[-1])
+    return (values - knots[0]) * np.where(constant, 0.0, 1 / np.where(constant, 1.0, width))
 
 
 def _positive_cube(x: Any) -> Any:

@@ -163,6 +163,7 @@ def test_sound_studies_are_seldom_given_a_cause():
 
 
 VARYING = {"x": "normal(0, 1)", "a": "bernoulli(expit(0.8*x - 0.5))", "y": "normal(a + 2*x + 3*a*x, 1)"}
+STANDARDISED = VARYING | {"x": "standardize(normal(0, 1))"}
 SITES = {"s": "clusters(20)", "u": "shared(normal(0, 1), by=s)", "a": "allocate(0.5, unit=s)", "y": "normal(u, 1)"}
 
 
@@ -177,6 +178,7 @@ SITES = {"s": "clusters(20)", "u": "shared(normal(0, 1), by=s)", "a": "allocate(
         ({"method": "ipw", "trim": 0.25, "normalize": True}, {}, "trimming"),
         ({"method": "stratification", "subclasses": 2}, {}, "subclasses"),
         ({"method": "matching", "replace": False}, {"estimands": "att"}, "poor_matches"),
+        ({"method": "aipw", "outcome": "a*x"}, {"variables": STANDARDISED}, "sample_statistics"),
         ({"method": "naive"}, {"variables": SITES, "roles": ROLES | {"hidden": "u"}}, "clusters"),
     ],
 )

@@ -60,7 +60,7 @@ class GComputation(Method):
     def notices(self, analysis: Analysis) -> Iterator[str]:
         if analysis.se is None:
             yield "gcomp has no valid standard error without GLMs, so no coverage either; se: bootstrap gives one"
-        if analysis.se == "influence":
+        if analysis.se == "influence" and not analysis[WEIGHTED]:  # a weighted fit solves that score
             yield "the influence-function standard error is not valid for gcomp"
 
     def fit_mean(self, nuisances: Nuisances, analysis: Analysis, mean: Mean) -> MeanFit:

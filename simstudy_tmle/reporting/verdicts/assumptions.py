@@ -74,6 +74,13 @@ def balanced_rows(case: Case) -> Reason | None:
     return Reason("strata", text, "Leave out design: ignore, or adjust for the strata.")
 
 
+def fixed_statistics(case: Case) -> Reason | None:
+    if not case.evidence.uses_sample_statistics():
+        return None
+    text = ". They take the rows as independent, but the process fixes sample statistics, which is the likely cause"
+    return Reason("sample_statistics", text, "Try the population's means and SDs in the process.")
+
+
 def sample_truth(case: Case) -> Reason | None:
     if not {"sample", "covariates"} & set(case.evidence.fact(case.cell, "over", ())):
         return None
@@ -108,7 +115,7 @@ def _wrong_either_way(case: Case) -> Reason | None:
             ". They are model-based, and hold only if the model's mean and variance are right and no weights are used"
         )
         return Reason("model_based", text, "Try se: hc2.")
-    if (method, error) == ("gcomp", "influence"):
+    if (method, error) == ("gcomp", "influence") and not _setting(case, "weighted"):
         return Reason("not_its_influence", ". They are aipw's, and not valid for gcomp", "Try se: sandwich.")
     if method == "matching" and error in RESAMPLING:
         return Reason("resampled_matches", ". Resampling is not valid for nearest neighbours", "Leave out se.")

@@ -16,6 +16,7 @@ import numpy as np
 from simstudy_tmle.core.errors import InputError, Problems
 from simstudy_tmle.learners.registry import LEARNERS
 from simstudy_tmle.reading.file.document import read_yaml
+from simstudy_tmle.reading.world.words import STATISTICS
 from simstudy_tmle.reporting.summary.estimates import Estimates
 from simstudy_tmle.reporting.summary.marks import tails_are_heavy, weights_are_extreme
 from simstudy_tmle.reporting.summary.summarised import Summarised
@@ -128,6 +129,9 @@ class Evidence:
             re.search(r"\b(by|unit) *=", repr(self._study.get("dgp"))) and "clusters(" in self.results.study_text
         )
         return bool(is_shared) and not (self._study.get("roles") or {}).get("cluster")
+
+    def uses_sample_statistics(self) -> bool:
+        return bool(re.search(rf"\b({'|'.join(STATISTICS)})\(", repr(self._study.get("dgp")).lower()))
 
     def selects_rows(self) -> bool:
         return bool((self._study.get("dgp") or {}).get("keep"))

@@ -201,7 +201,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
     ),
     "se_too_large": (
         *(assumptions.formula_too_large, assumptions.sample_truth, assumptions.balanced_rows, _one_fit_wrong),
-        *(_poor_overlap, _heavy_tails, _own_se, _small_sample),
+        *(assumptions.fixed_statistics, _poor_overlap, _heavy_tails, _own_se, _small_sample),
     ),
     "shape": (_poor_overlap, _se_follows_estimate, _heavy_tails, _small_sample),
 }
