@@ -142,8 +142,8 @@ def test_the_methods_say_whom_each_setting_holds_for():
     estimators = {"gcomp": {}, "ipw": {"clip": "10 / n"}, "tmle": {"folds": 2}}
     text = methods(study(BINARY, [100, 200], 1, scenarios=scenarios, estimators=estimators))
     for clause in [
-        "The outcome model was a binomial GLM with the logit link in x1 + x2 + a.",
-        "With wrong, the propensity model was a binomial GLM with the logit link in x1.",
+        "The outcome model was a logistic regression on x1 + x2 + a.",
+        "With wrong, the propensity model was a logistic regression on x1.",
         "For ipw at n = 200, probabilities in weights were bounded below by 0.05.",
         "For ipw, weights were not normalised.",
         "For tmle, standard errors came from the influence function; models were cross-fitted in 2 folds",
@@ -172,7 +172,7 @@ def test_the_methods_state_nothing_that_an_estimand_passes_over():
     assert "bounded" not in methods(study(n=60, replicates=1, estimands="ato", estimators="ipw"))
     plr = methods(study(POINT | {"a": "normal(x1, 1)"}, 60, 1, ROLES, estimands="plr"))
     assert "for the treatment's mean" in plr and "partialling" in plr and "pooled" not in plr
-    assert "in W + L1 at time 1 and" in methods(study(OVER_TIME, 60, 1, TIME_ROLES))
+    assert "regression on W + L1 at time 1 and on W" in methods(study(OVER_TIME, 60, 1, TIME_ROLES))
 
 
 def test_results_of_an_earlier_release_are_not_given_todays_defaults(tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def sharpen_bias(view: View) -> None:
     view.rows = view.rows.copy()
     if (is_sharp := sharpened(view.results, view.rows, "bias")).any():
         extent_of_it = "" if is_sharp.all() else f" in {is_sharp.sum()} of the {len(is_sharp)} cells"
-        view.notes.append(f"The bias is estimated with control variates (bias_sharp){extent_of_it}.")
+        view.notes.append(f"The bias is the sharp one, estimated with control variates{extent_of_it}.")
 
 
 def bias(view: View) -> StudyFigure:

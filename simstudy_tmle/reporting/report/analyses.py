@@ -64,5 +64,5 @@ def _joined(clauses: list[tuple[str, str]], everyone: str) -> Iterator[str]:
     for subject, clause in clauses:
         by_subject[subject or everyone].append(clause)
     for subject, texts in by_subject.items():
-        text = listed(texts, separator="; " if any("," in text for text in texts) else ", ")
+        text = listed(texts, separator="; ")
         yield f"{subject}, {text}." if subject else f"{text[0].upper()}{text[1:]}."

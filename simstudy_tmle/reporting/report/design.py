@@ -9,6 +9,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.estimands.registry import ESTIMANDS
 from simstudy_tmle.language.nodes import Call, Name
@@ -31,7 +33,10 @@ ROLE_WORDS = {
     "strata": "allocation was stratified by {}",
     "hidden": "the estimators did not see {}",
 }
-POPULATIONS = {"quadrature": "quasi-random points or an exact sum", "sample": "simulated records"}
+POPULATIONS = {
+    "quadrature": "an exact sum or an average over {} quasi-random points",
+    "sample": "an average over {} simulated records",
+}
 
 Study = dict[str, Any]  # a study file as plain values
 
@@ -110,10 +115,11 @@ def _estimands(results: Summarised, study: Study) -> Iterator[str]:
         yield f"The regime {_glossed(results, [name])[0]} set the treatment to {settings(rule)}{by_time}."
     if (study.get("roles") or {}).get("censoring"):
         yield "Estimands refer to a world without censoring."
-    if (largest := summary["truth_error"].max()) > 0:
+    if (summary["truth_error"] > 1e-10 * np.fmax(summary["truth"].abs(), summary["sd"])).any():
+        largest = summary["truth_error"].max()
         yield f"True values were derived from the process, with numerical standard errors of at most {largest:.1g}."
     else:
-        yield "True values were derived exactly from the process."
+        yield "True values were derived from the process, exactly but for rounding."
     if ratios := summary.loc[summary["scale"] == "log", "estimand"].unique().tolist():
         yield f"Estimates of {listed(list(map(results.labels, ratios)))} were judged on the log scale."
 
@@ -162,8 +168,8 @@ def _measures(results: Summarised) -> Iterator[str]:
         )
     if results.measure("interaction_mean").notna().any():
         asked = [record["decomposition"] for record in results.analyses() if record and record["decomposition"]]
-        sizes = listed([f"{size:,}" for size in sorted({each["size"] for each in asked})])
-        population = f", on a reference population of {sizes} {POPULATIONS[asked[0]['population']]}" if asked else ""
+        sizes = " or ".join(f"{size:,}" for size in sorted({each["size"] for each in asked}))
+        population = f", by {POPULATIONS[asked[0]['population']].format(sizes)}" if asked else ""
         yield (
             "Where it could be, the error of an estimate was split into its linear term, the nuisance interaction, the "
             f"remainder and the plug-in bias{population}."

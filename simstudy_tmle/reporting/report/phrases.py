@@ -81,6 +81,10 @@ OF_VALUES: dict[str, Mapping[Any, str]] = {
     },
     "replace": {True: "matching was with replacement", False: "matching was greedy, without replacement"},
     "caliper": {"none": "there was no caliper"},
+    "reduced_outcome": {None: "the reduced regression of the outcome's residual was chosen by BIC"},
+    "reduced_propensity": {None: "the reduced regression of the treatment was chosen by BIC"},
+    "reduced_residual": {None: "any reduced regression of the treatment's residual was chosen by BIC"},
+    "tol": {"auto": "targeting stopped once every score's mean was within SD / n"},
     "score": {"partialling": "the score was the partialling-out one", "iv": "the score was of the IV type"},
 }
 OF_ANY_VALUE = {
@@ -96,6 +100,9 @@ OF_ANY_VALUE = {
     "term": "the coefficient was that of {}",
     "neighbours": "the number of matches for each row was {}",
     "caliper": "the caliper was {} SDs of the logit",
+    "reduction": "the reduction was {}",
+    "max_iter": "there were at most {} rounds of targeting",
+    "tol": "targeting stopped once every score's mean was within {}",
     "subclasses": "there were {} subclasses",
 }
 
@@ -108,6 +115,9 @@ def model_clauses(record: Record) -> Iterator[tuple[str, str]]:
             text = next(iter(times.values())) + (" at each time" if len(times) > 1 else "")
         else:
             parts = [f"{text} at time {time}" for time, text in times.items()]
+            learner = parts[0].rpartition(" on ")[0]
+            if learner and all(part.startswith(f"{learner} on ") for part in parts):
+                parts[1:] = [part.removeprefix(f"{learner} ") for part in parts[1:]]
             if len(parts) > MOST_TIMES:
                 parts[2:-1] = ["so on"]
             text = listed(parts)

@@ -124,7 +124,7 @@ def _sharpen(results: Summarised, summary: pd.DataFrame, shown: list[str]) -> li
             exception = f"; {letter} marks the plain one" if NOTES in shown else ", where that is the more precise"
             if not is_plain.any():
                 exception = ""
-            notes.append(f"The {title(name)} is {name}_sharp, estimated with control variates{exception}.")
+            notes.append(f"The {title(name)} is the sharp one, estimated with control variates{exception}.")
     return notes
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from simstudy_tmle.reporting.tables.layout import NOTES, WORDS, Cell, Column, Table
+from simstudy_tmle.reporting.tables.layout import NOTES, SHARES, WORDS, Cell, Column, Table
 from simstudy_tmle.reporting.tables.markup import spans
 from simstudy_tmle.reporting.tables.rounding import MISSING
 
@@ -98,7 +98,11 @@ def _cell(column: Column, row: int) -> str:
     cell = column.cells[row]
     if column.measure.startswith((NOTES, *WORDS)):
         return escape(cell.value)
-    return str(Cell(_number(cell.value), _number(cell.error)))
+    text = str(Cell(_number(cell.value), _number(cell.error)))
+    if column.measure in SHARES and cell.value and not cell.error:  # it lines up with the shares that have an error
+        if widest := max((other.error for other in column.cells), key=len):
+            text += rf"\phantom{{ ({_number(widest)})}}"
+    return text
 
 
 def _number(text: str) -> str:

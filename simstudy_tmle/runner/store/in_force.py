@@ -5,6 +5,7 @@ They are recorded and not looked up later, since a later release may have other 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -24,6 +25,8 @@ from simstudy_tmle.model.study import Cell
 
 ANALYSIS = "analysis number"  # a series' place in the manifest's `analyses`; with a space, it is no grid key
 LONGEST_FORMULA = 400
+BLIND_TO_DESIGN = ("model", "abadie_imbens", "paired", "pooled")  # kinds of standard error
+GLM_NAMES = {("gaussian", "identity"): "a linear regression", ("binomial", "logit"): "a logistic regression"}
 OF_WEIGHTS = (shared.CLIP, shared.FLOOR, shared.TRUNCATE, shared.BALANCE, shared.NORMALIZE)
 
 Record = dict[str, Any]
@@ -77,7 +80,7 @@ def _idle(cell: Cell, analysis: Analysis, method: Method, needs: Collection[Need
         shared.RESAMPLES: analysis.se != "bootstrap",
         shared.INTERVAL: not analysis.se,
         shared.LEVEL: not analysis.se,
-        shared.DESIGN: not (layout.cluster or layout.strata),
+        shared.DESIGN: not (layout.cluster or layout.strata) or analysis.se in BLIND_TO_DESIGN,
         shared.FOLDS: not needs,
         shared.REPEATS: analysis.folds == 1,
         shared.CROSS_FIT: analysis.folds == 1,
@@ -128,11 +131,12 @@ def model_text(model: Model) -> str:
         return f"the known function {shorten(show(model.known), LONGEST_FORMULA)}"
     params = ", ".join(f"{name} {_plain(value)}" for name, value in model.params.items() if value is not None)
     unset = ", ".join(name for name, value in model.params.items() if value is None)
-    details = "; ".join(filter(None, [params, unset and f"no set value of {unset}"]))
+    details = "; ".join(filter(None, [params, unset and f"{unset} left to the learner"]))
     if model.template is not None:
         learner = " ".join(repr(model.template).split())
     elif is_parametric(model):
-        learner, details = f"a {model.params['family']} GLM with the {model.params['link']} link", ""
+        family, link = model.params["family"], model.params["link"]
+        learner, details = GLM_NAMES.get((family, link), f"a {family} GLM with the {link} link"), ""
     else:
         learner = f"the learner {model.plugin.name if model.plugin else model.learner}"
     if details:
@@ -141,8 +145,21 @@ def model_text(model: Model) -> str:
         return f"{learner}, combining [{'; '.join(map(model_text, model.library))}]"
     assert model.formula
     if not model.formula.terms:
-        return f"{learner} with an intercept alone"
-    return f"{learner} in {shorten(model.formula.text, LONGEST_FORMULA)}"
+        return f"{learner} on an intercept alone"
+    return f"{learner} on {shorten(_with_runs(model.formula.text), LONGEST_FORMULA)}"
+
+
+def _with_runs(formula: str) -> str:
+    """Five or more terms that count up, as `X1 + ... + X9`."""
+    runs: list[list[str]] = []
+    following = None
+    for term in formula.split(" + "):
+        if term != following:
+            runs.append([])
+        runs[-1].append(term)
+        numbered = re.fullmatch(r"(\w*?)([0-9]{1,9})", term)
+        following = f"{numbered[1]}{int(numbered[2]) + 1}" if numbered else None
+    return " + ".join(" + ".join([run[0], "...", run[-1]] if len(run) > 4 else run) for run in runs)
 
 
 def _plain(value: Any) -> Any:
