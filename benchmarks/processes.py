@@ -28,6 +28,17 @@ def untuned(n, **keys):
     return _study(n, {}, variables, {"treatment": "A", "outcome": "Y"}) | keys
 
 
+def curved(n, **keys):
+    """Five covariates with bends, a jump and interactions, which main terms miss."""
+    variables = {
+        "X[1..4]": "uniform(-2, 2)",
+        "B": "bernoulli(0.4)",
+        "A": "bernoulli(expit(0.6*sin(2*X1) + 0.3*X2*X3 + 0.5*B - 0.3))",
+        "Y": "normal(A*(1 + 0.5*X1) + X2^2/2 + sin(2*X3) + B*(X4 > 0), 1)",
+    }
+    return _study(n, {}, variables, {"treatment": "A", "outcome": "Y"}) | keys
+
+
 def over_time(n, times, **keys):
     block = {
         "L[t]": "normal(0.5*W + 0.3*L[t-1] - 0.4*A[t-1], 1)",

@@ -11,6 +11,9 @@ import pandas as pd
 
 import simstudy_tmle as st
 from simstudy_tmle.estimation.registry import method_of
+from simstudy_tmle.estimation.sample import Sample
+from simstudy_tmle.estimation.sequential import Recursion
+from simstudy_tmle.process.sampling import draw
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
@@ -133,3 +136,19 @@ def mean_fits(sample, analysis):
 
 def outcome_model(cell):
     return next(models[0] for need, models in cell.analyses[0].by_need.items() if need.role == "outcome")
+
+
+SMOOTH = POINT | {"x3": "uniform(-2, 2)"}
+SMOOTH = {key: SMOOTH[key] for key in ("x1", "x2", "x3", "a")} | {"y": "normal(a + sin(2*x3) + x2^2 / 2, 0.5)"}
+
+
+def fitted(variables, model, n=400, folds=1, replicates=(1,)):
+    """The data sets, and the outcome model's predictions at the observed rows."""
+    spec = study(variables, n, analysis={"outcome": model, "folds": folds})
+    [cell] = st.load(spec).cells
+    nuisances = Sample(draw(cell.process, 1, n, replicates)).nuisances(cell.analyses[0])
+    with np.errstate(all="ignore"):
+        [fit] = Recursion(nuisances, cell.analyses[0], cell.estimands[0].means[0]).untargeted()
+        predictions = fit(nuisances.rows)[:, 0]
+    assert not fit.issues.failed()
+    return [st.sample(spec, replicate=number) for number in replicates], predictions

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -58,12 +58,17 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def guarded(issues: Issues, index: int, label: str, streams: Replicate, call: object = "") -> Iterator[None]:
-    """`index` is the replicate's place in its block. `streams` seed it, by the label and by which `call` this is."""
+def guarded(
+    issues: Issues, index: int, label: str, streams: Replicate, call: object = "", is_ours: bool = False
+) -> Iterator[None]:
+    """`index` is the replicate's place in its block. `streams` seed it, by the label and by which `call` this is.
+
+    Our own code uses no global generator, and is spared the seeding.
+    """
     where = f"the {label}, in replicate {streams.replicate},"
-    seed = streams.seed(f"{label} {call}")
+    seeding = nullcontext() if is_ours else _seeded(streams.seed(f"{label} {call}"))
     AT_WORK.append(where.rstrip(","))
-    with warnings.catch_warnings(record=True, action="always") as caught, _seeded(seed):
+    with warnings.catch_warnings(record=True, action="always") as caught, seeding:
         try:
             yield
         except KeyboardInterrupt as interrupt:

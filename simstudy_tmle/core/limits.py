@@ -14,6 +14,7 @@ LIMITS = {
     "times": 200,
     "terms in a formula": 2_000,
     "basis functions in poly or ns": 50,
+    "values in the basis of hal, which max_degree and knots set": 100_000_000,
     "levels of a factor": 100,
     "levels of a treatment": 20,
     "bytes in a data file": 4_000_000_000,

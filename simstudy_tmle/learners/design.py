@@ -100,13 +100,18 @@ class Encoder:
                 yield reduce(np.multiply, parts)
 
     @cached_property
-    def indicators(self) -> Array:
-        """Which features involve a factor's level, and so may be empty in a data set that lacks it."""
+    def terms(self) -> Array:
+        """For each feature, the place of its term in the formula."""
         widths = [
             math.prod(len(self.levels[factor]) if factor in self.levels else factor.size for factor in term)
             for term in self.formula.terms
         ]
-        return np.repeat([any(factor in self.levels for factor in term) for term in self.formula.terms], widths)
+        return np.repeat(np.arange(len(widths)), widths)
+
+    @cached_property
+    def indicators(self) -> Array:
+        """Which features involve a factor's level, and so may be empty in a data set that lacks it."""
+        return np.array([any(factor in self.levels for factor in term) for term in self.formula.terms])[self.terms]
 
     @cached_property
     def names(self) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,10 @@ Predictor = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Training:
-    """`x` has the axes (row, feature). `weights` average 1, and are None if all are equal."""
+    """`x` has the axes (row, feature). `weights` average 1, and are None if all are equal.
+
+    `names` are those of the features, and `terms` the places in the formula of the terms that they come from.
+    """
 
     x: Array
     y: Array
@@ -27,6 +31,12 @@ class Training:
     seed: int
     weights: Array | None = None
     names: tuple[str, ...] = ()
+    terms: tuple[int, ...] = ()
+
+    @property
+    def cases(self) -> Array:
+        """The weights, equal ones too."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
 
 Trainer = Callable[[Model, Training], Predictor]
@@ -46,14 +56,18 @@ class OneByOne(FormulaFit):
             columns: Array | slice = slice(None)
             if self.encoder.levels:  # which levels the block's other data sets have must not matter
                 columns = ~self.encoder.indicators | (np.abs(x) > 1e-12).any(axis=0)
-            streams = task.rows.streams[replicate]
-            seed = streams.seed(f"{task.label} {fold}")
+            seed = task.rows.streams[replicate].seed(f"{task.label} {fold}")
             weights = None if task.weights is None else task.mass[replicate, fold, chosen]
             y = np.clip(y, 0, 1) if task.probability else y
-            training = Training(x[:, columns], y, task.probability, seed, weights, tuple(names[columns].tolist()))
-            with guarded(self.issues, replicate, task.label, streams, fold):
+            labels = tuple(names[columns].tolist()), tuple(self.encoder.terms[columns].tolist())
+            training = Training(x[:, columns], y, task.probability, seed, weights, *labels)
+            with self._guarded(replicate, fold):
                 predictor = train(model, training) if training.x.shape[1] else _constant(np.average(y, weights=weights))
                 self.members[replicate, fold] = predictor, columns
+
+    def _guarded(self, replicate: int, fold: int) -> AbstractContextManager[None]:
+        is_ours = self.model.plugin is None and self.model.template is None
+        return guarded(self.issues, replicate, self.task.label, self.task.rows.streams[replicate], fold, is_ours)
 
     def predict_from(self, design: Design, rows: Rows) -> Array:
         replicates, folds, _ = self.task.train.shape
@@ -64,7 +78,7 @@ class OneByOne(FormulaFit):
             chosen = slice(None) if own is None else own[replicate, 0] == fold
             x = features[replicate, fold][chosen][:, columns]
             if len(x) and replicate not in self.issues.failures:
-                with guarded(self.issues, replicate, self.task.label, self.task.rows.streams[replicate], fold):
+                with self._guarded(replicate, fold):
                     values = np.asarray(predictor(x), dtype=float).reshape(len(x))
                     if not np.isfinite(values).all():
                         raise ValueError("its predictions are not all finite")

@@ -31,6 +31,12 @@ def linear_predictor(expand: Callable[[Array], Array], intercept: float, slopes:
     return lambda new: (expit if probability else np.asarray)(intercept + expand(new) @ slopes)
 
 
+def entropy(shares: Array) -> Array:
+    """The logistic loss of a perfect fit, which is not 0 for a response between 0 and 1."""
+    both = np.array([shares, 1 - shares])
+    return -(both * np.log(np.maximum(both, 1e-300))).sum(axis=0)
+
+
 def working_problem(
     x: Array, y: Array, cases: Array | None, predictor: Array | None
 ) -> tuple[Array, Array, Array, float]:

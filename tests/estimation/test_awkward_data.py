@@ -12,6 +12,8 @@ FITTED = ["gcomp", "ipw", "aipw", "tmle", "drtmle"]
 LEARNERS = [
     "glm",
     "lasso",
+    "hal",
+    "stepwise",
     "ridge",
     "gam",
     "kernel",

@@ -8,36 +8,17 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from helpers import BINARY, POINT, ROLES, estimate, rows, study
+from helpers import BINARY, POINT, ROLES, SMOOTH, estimate, fitted, rows, study
 from scipy import optimize, stats
 from scipy.special import softmax
 from sklearn import ensemble, linear_model
 from sklearn.preprocessing import scale
 
 import simstudy_tmle as st
-from simstudy_tmle.estimation.sample import Sample
-from simstudy_tmle.estimation.sequential import Recursion
 from simstudy_tmle.learners.kinds.glm import LINKS
 from simstudy_tmle.learners.kinds.kernel import CV_WIDTHS, kernel
 from simstudy_tmle.learners.one_by_one import Training
 from simstudy_tmle.model.nuisance import Model
-from simstudy_tmle.process.sampling import draw
-
-SMOOTH = POINT | {"x3": "uniform(-2, 2)"}
-SMOOTH = {key: SMOOTH[key] for key in ("x1", "x2", "x3", "a")} | {"y": "normal(a + sin(2*x3) + x2^2 / 2, 0.5)"}
-
-
-def fitted(variables, model, n=400, folds=1, replicates=(1,)):
-    """The data sets, and the outcome model's predictions at the observed rows."""
-    spec = study(variables, n, analysis={"outcome": model, "folds": folds})
-    [cell] = st.load(spec).cells
-    nuisances = Sample(draw(cell.process, 1, n, replicates)).nuisances(cell.analyses[0])
-    with np.errstate(all="ignore"):
-        [fit] = Recursion(nuisances, cell.analyses[0], cell.estimands[0].means[0]).untargeted()
-        predictions = fit(nuisances.rows)[:, 0]
-    assert not fit.issues.failed()
-    return [st.sample(spec, replicate=number) for number in replicates], predictions
-
 
 RESPONSES = {
     "gaussian": "1e-4 * normal(3 + 0.3*a + 0.4*tanh(x2), 1)",

@@ -89,6 +89,7 @@ def test_a_class_without_brackets_is_named():
         "glm",
         {"learner": "ridge", "params": {"alpha": 0.1}},
         {"learner": "lasso", "params": {"alpha": 0.02}},
+        {"learner": "stepwise", "params": {"penalty": 0}},
         "sklearn.linear_model.LinearRegression",
     ],
     ids=str,

@@ -7,9 +7,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from simstudy_tmle.core.arrays import expit
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
 from simstudy_tmle.learners.registry import LEARNERS, Count, Learner, Params, Positive, Response, Share
+from simstudy_tmle.learners.trees.ensemble import Ensemble
 from simstudy_tmle.learners.trees.params import CountOrShare, TreeParams, features_tried, row_count
 from simstudy_tmle.model.nuisance import Model
 
@@ -66,7 +68,10 @@ def boosting(model: Model, training: Training) -> Predictor:
     booster = lightgbm.Booster(settings, data)
     for _ in range(params["max_iter"] or params["n_estimators"]):
         booster.update()
-    return lambda new: centre + spread * np.asarray(booster.predict(new, num_threads=1))
+    ensemble = Ensemble.of_lightgbm(booster.model_to_string())  # which predicts several times as fast
+    if training.probability:
+        return lambda new: expit(ensemble.total(new))
+    return lambda new: centre + spread * ensemble.total(new)
 
 
 LEARNERS.register(

@@ -10,6 +10,7 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.settings import Flag
 from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
 from simstudy_tmle.learners.registry import LEARNERS, Learner
+from simstudy_tmle.learners.trees.ensemble import Ensemble
 from simstudy_tmle.learners.trees.params import CountOrShare, TreeParams, features_tried, row_count
 from simstudy_tmle.model.nuisance import Model
 
@@ -34,19 +35,13 @@ def forest(model: Model, training: Training) -> Predictor:
     )
     bins = compiled.Bins(*_binned(training.x, params["max_bins"]))
     rng = np.random.default_rng(training.seed if params["random_state"] is None else abs(params["random_state"]))
-    cases = np.ones(n) if training.weights is None else training.weights
+    cases = training.cases
     drawn, centre, trees = _rows_drawn(params["max_samples"], n), training.y.mean(), []
     for _ in range(params["n_estimators"]):
         counts = np.bincount(rng.integers(n, size=drawn), minlength=n) if params["bootstrap"] else 1
         trees.append(compiled.grow(bins, training.y - centre, cases * counts, limits, int(rng.integers(1, 2**31 - 1))))
-
-    def predict(new: Array) -> Array:
-        new, totals = np.array(new, dtype=float, order="C"), np.zeros(len(new))
-        for tree in trees:
-            compiled.add_predictions(*tree, new, totals)
-        return np.clip(centre + totals / len(trees), training.y.min(), training.y.max())
-
-    return predict
+    ensemble, count, low, high = Ensemble.of(trees), len(trees), training.y.min(), training.y.max()
+    return lambda new: np.clip(centre + ensemble.total(new) / count, low, high)
 
 
 def _default_leaf(training: Training) -> int:

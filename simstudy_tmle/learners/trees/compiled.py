@@ -1,33 +1,22 @@
 """Growing regression trees on binned features, and predicting with them. Importing this module imports Numba.
 
 A tree is three arrays by node. Node k sends a row to `child[k]` if its feature `feature[k]` is at most `number[k]`, and
-else to `child[k] + 1`. A leaf is its own child, and its `number` is its mean.
+else to `child[k] + 1`. Children come after their parent. A leaf is its own child, and its `number` is its mean.
 """
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
-
-ROWS_TOGETHER = 32  # rows that go down a tree side by side, so that the processor need not wait for each
+from simstudy_tmle.learners.compiling import compiled
 
 # A de Bruijn sequence: its product with a power of two has that power's own pattern in the top six bits.
 SEQUENCE = 0x03F79D71B4CB0A89
 EXPONENT = np.argsort([(SEQUENCE << bit) % 2**64 >> 58 for bit in range(64)])
-
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    """Numba keeps the code beside this file, or else in the user's cache. With neither, each process compiles it."""
-    try:
-        return numba.njit(cache=True, error_model="numpy")(function)
-    except RuntimeError:
-        return numba.njit(error_model="numpy")(function)
 
 
 class Bins(NamedTuple):
@@ -46,7 +35,7 @@ class Limits(NamedTuple):
     features_tried: int
 
 
-@_compiled
+@compiled
 def _best_cut(
     codes: Array, rows: Array, sums: Array, least: int, weight: float, total: float, histogram: Array, occupied: Array
 ) -> tuple[float, int, int]:
@@ -84,7 +73,7 @@ def _best_cut(
     return best, below, above
 
 
-@_compiled
+@compiled
 def _partition(codes: Array, rows: Array, below: int) -> int:
     """Put first the rows whose code is at most `below`, and count them."""
     count = 0
@@ -96,7 +85,7 @@ def _partition(codes: Array, rows: Array, below: int) -> int:
     return count
 
 
-@_compiled
+@compiled
 def grow(bins: Bins, y: Array, weights: Array, limits: Limits, state: int) -> tuple[Array, Array, Array]:
     """One tree, on the rows whose weight is positive. `state`, from 1 to 2^31 - 2, seeds the choice of features.
 
@@ -150,21 +139,42 @@ def grow(bins: Bins, y: Array, weights: Array, limits: Limits, state: int) -> tu
         examined, nodes = nodes, nodes + 2
 
 
-@_compiled
-def add_predictions(feature: Array, child: Array, number: Array, x: Array, totals: Array) -> None:
-    """Add a tree's prediction for each row of `x`, which has the axes (row, feature), to `totals`."""
-    cut, at = number.copy(), np.zeros(ROWS_TOGETHER, np.uint32)
-    for node in range(len(cut)):
-        if child[node] == node:
-            cut[node] = np.inf
-    for start in range(0, len(x), ROWS_TOGETHER):
-        part, moved = x[start : start + ROWS_TOGETHER], True
-        at[:] = 0
-        while moved:
-            moved = False
-            for row in range(len(part)):
-                node = at[row]
-                at[row] = child[node] + (part[row, feature[node]] > cut[node])
-                moved |= at[row] != node
-        for row in range(len(part)):
-            totals[start + row] += number[at[row]]
+@compiled
+def _send_down(values: Array, cut: float, rows: Array, sorted_rows: Array) -> int:
+    """Copy `rows`, with those whose value is at most `cut` first, and count those. It has no branch to mispredict."""
+    left, right = np.uint64(0), np.uint64(len(rows) - 1)
+    for row in rows:
+        sorted_rows[left] = sorted_rows[right] = row
+        goes_left = np.uint64(values[row] <= cut)
+        left += goes_left
+        right -= np.uint64(1) - goes_left
+    return int(left)
+
+
+@compiled
+def summed_predictions(feature: Array, child: Array, number: Array, ends: Array, x: Array) -> Array:
+    """Of trees whose arrays are joined, and stop at `ends`. `x` has the axes (feature, row).
+
+    All rows go down a tree together. A node's are a run of one of two lists, and its children's are in the other.
+    """
+    n, start = x.shape[1], 0
+    totals, lists, runs = np.zeros(n), np.empty((2, n), np.uint32), np.empty((len(child), 3), np.int64)
+    for end in ends:
+        for row in range(n):
+            lists[0, row] = row
+        runs[0, 0], runs[0, 1], runs[0, 2] = 0, 0, n
+        for node in range(end - start):
+            side, first, stop = runs[node, 0], runs[node, 1], runs[node, 2]
+            left, value = np.int64(child[start + node]), number[start + node]
+            if left == node:
+                for place in range(first, stop):
+                    totals[lists[side, place]] += value
+                continue
+            middle = first
+            if first < stop:
+                rows, sorted_rows = lists[side, first:stop], lists[1 - side, first:stop]
+                middle += _send_down(x[feature[start + node]], value, rows, sorted_rows)
+            runs[left, 0], runs[left, 1], runs[left, 2] = 1 - side, first, middle
+            runs[left + 1, 0], runs[left + 1, 1], runs[left + 1, 2] = 1 - side, middle, stop
+        start = end
+    return totals

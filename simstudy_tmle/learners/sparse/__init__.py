@@ -1,0 +1,1 @@
+"""The lasso path, which `lasso` and `hal` share."""
