@@ -16,7 +16,7 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import Array, linear, row_mean, total
 from simstudy_tmle.core.issues import Issues
-from simstudy_tmle.diagnostics.held_out import held_out_fits
+from simstudy_tmle.diagnostics.held_out import held_out_fits, is_flexible
 from simstudy_tmle.diagnostics.reference import oracle_of, true_influence
 from simstudy_tmle.diagnostics.surveys import take_surveys
 from simstudy_tmle.diagnostics.truth import Truth
@@ -32,6 +32,14 @@ Case = tuple[Analysis, Truth, Estimate]
 
 def decompose(cell: Cell, rows: Rows, cases: Sequence[Case]) -> list[dict[str, Array]]:
     """The terms of each estimate. Where they are blank for a reason of their own, `terms_note` gives it."""
+    columns: dict[int, dict[str, Array]] = {}
+    for deals in (False, True):
+        chosen = {index: case for index, case in enumerate(cases) if is_flexible(case[0]) == deals}
+        columns |= zip(chosen, _decompose(cell, rows, list(chosen.values()), deals), strict=True)
+    return [columns[index] for index in range(len(cases))]
+
+
+def _decompose(cell: Cell, rows: Rows, cases: Sequence[Case], deals: bool) -> list[dict[str, Array]]:
     oracle, decomposition = oracle_of(cell.process), cell.decomposition
     assert decomposition
     surveys: dict[Fitted, list[Survey]] = {}
@@ -46,7 +54,7 @@ def decompose(cell: Cell, rows: Rows, cases: Sequence[Case]) -> list[dict[str, A
             for fit, part, true in zip(fits, parts_of(analysis.estimand), truth.parts, strict=True):
                 if fit not in surveys:
                     surveys[fit] = part.surveys(fit, oracle, true, decomposition)
-    totals = take_surveys(surveys, cell.seed)
+    totals = take_surveys(surveys, cell.seed, deals)
     return [_Case(cell, rows, *case, held_out.get(case[2], ())).columns(totals) for case in cases]
 
 

@@ -70,7 +70,9 @@ def gap_of(fit: Fit, true: Fit, rows: Rows, piece: Piece, mass: Any, key: Any) -
         fit = arms[0][0]
 
     def make() -> Gap | LinearGap:
-        if isinstance(fit, Glm) and fit.is_plain_least_squares and not np.ndim(mass) and np.isfinite(true(rows).sum()):
+        is_linear = isinstance(fit, Glm) and fit.is_plain_least_squares and rows.fold is None
+        if is_linear and not np.ndim(mass) and np.isfinite(true(rows).sum()):
+            assert isinstance(fit, Glm)
             return LinearGap(fit, true(rows), rows, piece, mass, key)
         return Gap(fit(rows) - true(rows), piece, mass)
 

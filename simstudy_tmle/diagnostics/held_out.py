@@ -15,6 +15,12 @@ from simstudy_tmle.model.analysis import Analysis
 SEE_ALL_ROWS = (BALANCE, CROSS_FIT, TRIM, TRUNCATE, WEIGHTED)
 
 
+def is_flexible(analysis: Analysis) -> bool:
+    """Whether a built-in method has a learner other than a GLM."""
+    models = analysis.nuisance_models
+    return not analysis.plugin and any(not (model.is_fixed or is_parametric(model)) for model in models)
+
+
 def held_out_fits(analysis: Analysis, estimate: Estimate) -> Sequence[Fitted]:
     """The one-step fits at the analysis's cross-fitted initial models, where those cost next to nothing; else none."""
     estimand, method = analysis.estimand, method_of(analysis)
@@ -26,8 +32,7 @@ def held_out_fits(analysis: Analysis, estimate: Estimate) -> Sequence[Fitted]:
     if method is one_step and not analysis[NORMALIZE]:
         return estimate.fits
     # Beside flexible learners one more integral is cheap, but over several times targeting changes the regressions.
-    is_flexible = any(not (model.is_fixed or is_parametric(model)) for model in analysis.nuisance_models)
-    if not is_flexible or method.uses != one_step.uses or any(mean.horizon > 1 for mean in estimand.means):
+    if not is_flexible(analysis) or method.uses != one_step.uses or any(mean.horizon > 1 for mean in estimand.means):
         return ()
     shared = {setting.name for setting in one_step.settings} - {NORMALIZE.name}
     settings = {name: value for name, value in analysis.settings.items() if name in shared}

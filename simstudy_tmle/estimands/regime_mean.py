@@ -72,12 +72,13 @@ class RegimeMean(Mean, Estimable):
         if mean.regime.shifts:
             return [Survey(process, unchanged(self.layout), decomposition.size, partial(by_natural_law, fit, target))]
         errors = partial(of_means.nuisance_errors, fit, target)
+        survey = partial(Survey, process, may_be_dealt=not fit.correction)
         if decomposition.population == "sample":
-            remainder = Survey(process, None, decomposition.size, partial(of_means.by_records, fit, target))
-            return [remainder, Survey(process, mean.regime, ERROR_POINTS, errors)]
+            remainder = survey(None, decomposition.size, partial(of_means.by_records, fit, target))
+            return [remainder, survey(mean.regime, ERROR_POINTS, errors)]
         return [
-            Survey(process, mean.regime, decomposition.size, partial(of_means.by_quadrature, fit, target)),
-            Survey(process, mean.regime, decomposition.size, errors),
+            survey(mean.regime, decomposition.size, partial(of_means.by_quadrature, fit, target)),
+            survey(mean.regime, decomposition.size, errors),
         ]
 
     def population_mean(self, fit: MeanFit, oracle: Oracle, truth: TruePart, totals: Totals, seed: int) -> Array:

@@ -145,7 +145,7 @@ class ResidualSlope(Estimable):
                 totals[f"{name} mass"] = Gap(np.ones(rows.shape), piece, mass).squared()
             return totals
 
-        return [Survey(oracle.process, anything, decomposition.size, integrands)]
+        return [Survey(oracle.process, anything, decomposition.size, integrands, may_be_dealt=True)]
 
     def population_mean(self, fit: SlopeFit, oracle: Oracle, truth: TruePart, totals: Totals, seed: int) -> Array:
         return (totals["remainder"][:, None] + truth.scale * (truth.value - fit.estimate)) / fit.divisor

@@ -55,12 +55,16 @@ class TruePart:
 
 @dataclass(frozen=True)
 class Survey:
-    """Integrals to take over a population of `size` points: under a regime or, with none, of whole records."""
+    """Integrals to take over a population of `size` points: under a regime or, with none, of whole records.
+
+    `may_be_dealt` says that the integrands also work on rows with a `fold`.
+    """
 
     process: Process
     regime: Regime | None
     size: int
     integrands: Callable[[Piece], Totals]
+    may_be_dealt: bool = False
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -38,18 +38,34 @@ class Piece:
     """Some whole sets of a population, or a part of one, small enough to stay in the processor's cache.
 
     `worlds` holds the columns under each regime, or under None as observed, each with the weights of its points.
+    `places` says how far through its set each point lies, from 0 to 1. It is None if the points are not random.
     """
 
     rows: Rows
     worlds: Mapping[Regime | None, tuple[Mapping[str, Any], Any]]
     sets: slice
+    places: Array | None = None
 
     @property
     def count(self) -> int:
         return self.sets.stop - self.sets.start
 
     def fresh(self) -> Piece:
-        return Piece(self.rows.fresh(), self.worlds, self.sets)
+        return replace(self, rows=self.rows.fresh())
+
+    def dealt(self, shares: Array) -> Piece:
+        """The same, with each point given to one fold in the `shares`, which have the axes (replicate, fold, 1).
+
+        Each fold gets a run of every set. Any run of Sobol points is evenly spread, and the sets stay independent.
+        """
+        if self.places is None or shares.shape[1] == 1:
+            return self
+
+        def deal() -> Array:
+            return (shares.cumsum(axis=1)[:, :-1] <= self.places).sum(axis=1, keepdims=True)
+
+        fold = self.rows.cached(("dealt", shares.shape, shares.tobytes()), (), deal)
+        return replace(self, rows=self.rows.with_fold(fold))
 
     def under(self, regime: Regime | None) -> tuple[Rows, Any]:
         columns, weights = self.worlds[regime]
@@ -122,7 +138,11 @@ class Population:
         rows = Rows(self.layout, shared, (1, 1, span.stop - span.start), [Streams(self.seed, 0, 0, span.start)])
         if late := self.late:
             rows.late = lambda name: cut(late(name))
-        return Piece(rows, worlds, sets)
+        if self.sets == 1:
+            return Piece(rows, worlds, sets)
+        per_set = self.size // self.sets
+        of_set, place = np.divmod(np.arange(span.start, span.stop), per_set)
+        return Piece(rows, worlds, sets, (place + (of_set + 0.5) / self.sets) / per_set)
 
 
 def _trajectory(process: Process, regime: Regime) -> list[Variable]:

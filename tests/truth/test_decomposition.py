@@ -165,6 +165,30 @@ def test_the_remainder_falls_by_four_when_both_errors_are_halved():
     assert first / second == pytest.approx(4, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("estimand", "estimator", "population"),
+    [
+        ("ate", "aipw", "quadrature"),
+        ("att", "tmle", "quadrature"),
+        ("plr", "aipw", "quadrature"),
+        ("ate", "tmle", "sample"),
+    ],
+)
+def test_points_dealt_among_folds_give_the_same_integrals_with_honest_errors(estimand, estimator, population):
+    """A ridge with next to no penalty is the GLM, whose folds each predict a whole, and far larger, population."""
+    ridge = {"learner": "ridge", "params": {"alpha": 1e-10}}
+    keys = {"estimands": estimand, "estimators": estimator, "replicates": 2, "n": 101}
+    gaps = []
+    for seed in range(12):
+        exact = rows(analysis={"folds": 3}, seed=seed, **keys)
+        analysis = {"folds": 3, "outcome": ridge, "propensity": ridge}
+        dealt = rows(analysis=analysis, decomposition={"size": 256, "population": population}, seed=seed, **keys)
+        assert list(dealt.estimate) == pytest.approx(list(exact.estimate), abs=1e-5)
+        assert list(dealt.outcome_error) == pytest.approx(list(exact.outcome_error), rel=0.1)
+        gaps += list((dealt.remainder - exact.remainder) / np.hypot(dealt.reference_error, exact.reference_error))
+    assert 0.5 < np.sqrt(np.mean(np.square(gaps))) < 1.8
+
+
 def test_reference_error_is_the_spread_over_populations():
     analysis = {"outcome": {"known": "a + x2^2"}, "propensity": {"known": 0.4}}
     found = DataFrame(rows(replicates=1, analysis=analysis, seed=seed).iloc[0] for seed in range(40))

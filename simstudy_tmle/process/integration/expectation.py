@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,7 @@ from simstudy_tmle.process.rows import Rows
 
 GAUSS_ORDERS = (8, 11, 16, 23, 32, 45, 64, 91)
 VALUES_AT_ONCE = 2**15
+FEWEST_POINTS = 8
 
 
 class Expectation:
@@ -59,11 +61,7 @@ class Expectation:
 
     def at(self, points: Points, given: Mapping[str, Any]) -> Array:
         """The weighted integrand, with the points along the last axis."""
-        source, columns = Evaluation(points), dict(given)
-        for variable in self.variables:
-            columns[variable.name] = evaluate(variable.tree, columns, source)
-        with np.errstate(all="ignore"):
-            return weighted(np.asarray(source.weights()), columns[""])
+        return _weighted_target(self.variables, points, given)
 
     def gauss_points(self, most: int, given: Mapping[str, Any], tolerance: float) -> Points | None:
         """For a smooth integrand, at most `most` Gauss nodes whose order no longer matters on `given`."""
@@ -81,6 +79,14 @@ class Expectation:
                 break
             previous = points, value
         return None
+
+
+def _weighted_target(variables: Sequence[Variable], points: Points, given: Mapping[str, Any]) -> Array:
+    source, columns = Evaluation(points), dict(given)
+    for variable in variables:
+        columns[variable.name] = evaluate(variable.tree, columns, source)
+    with np.errstate(all="ignore"):
+        return weighted(np.asarray(source.weights()), columns[""])
 
 
 def _spread(integrand: Array, points: Points) -> float:
@@ -112,6 +118,7 @@ class Conditional:
         """
         self.expectation, self.step = expectation, step
         self.sobol_points = sobol_points or (64, 32, 16, 8)[min(len(expectation.dimensions) // 6, 3)]
+        self.few_points_do = False
         self.points: Points | None = None
         self.is_wide = False
         self.must_state_error = must_state_error
@@ -119,7 +126,22 @@ class Conditional:
             self.points = product_points(expectation.dimensions)
         elif pilot is not None:
             with np.errstate(all="ignore"):
-                self._choose_points({name: values[:64] for name, values in self._flat(pilot)[0].items()})
+                given = {name: values[:64] for name, values in self._flat(pilot)[0].items()}
+                self._choose_points(given)
+                if given and not (self.points or self.is_wide or sobol_points or must_state_error):
+                    self.few_points_do = self._is_tame(given)
+
+    def _is_tame(self, given: Mapping[str, Array]) -> bool:
+        """Whether the fewest points leave an error that is small beside the target's own noise about its mean."""
+        count, rng, written = len(next(iter(given.values()))), np.random.default_rng(0), self.expectation.written
+        read = {name for variable in written for name in variable.parents}
+        if count < 32 or not read <= {*given, *(variable.name for variable in written)}:
+            return False
+        shifts = rng.integers(2**32, size=(count, len(self._digits), 2, 1), dtype=np.uint32)
+        first, second = self._by_sobol(given, shifts, FEWEST_POINTS).T
+        at_random = Points({key: rng.random((count, 16)) for key in dimensions(written)}, {}, 1.0)
+        noise = np.std(_weighted_target(written, at_random, given), axis=-1).mean()
+        return bool(np.std(first - second) / 2 < 0.025 * noise)
 
     def _choose_points(self, given: Mapping[str, Array]) -> None:
         """Try many points, wide ones too, on a few rows. Gauss nodes must agree with them."""
@@ -158,7 +180,8 @@ class Conditional:
             )
         given, at_risk = self._flat(rows)
         count, width = int(at_risk.sum()), 1 if self.points else 2
-        stride = max(VALUES_AT_ONCE // (len(self.points.weights) if self.points else 2 * self.sobol_points), 1)
+        points = len(self.points.weights) if self.points else self._points_in_half(rows)
+        stride = max(VALUES_AT_ONCE // (width * points), 1)
         shifts = np.empty(count) if self.points else self._shifts(rows)[at_risk]
         values = np.empty((count, width))
         for start in range(0, count, stride):
@@ -167,10 +190,18 @@ class Conditional:
             if self.points:
                 values[part] = expectation.at(self.points, columns).sum(axis=-1, keepdims=True)
             else:
-                values[part] = self._by_sobol(columns, shifts[part])
+                values[part] = self._by_sobol(columns, shifts[part], points)
         result = np.zeros((*at_risk.shape, width))
         result[at_risk] = values
         return result.transpose(0, 2, 1)
+
+    def _points_in_half(self, rows: Rows) -> int:
+        """A small data set gets fewer: their error matters beside the interaction, which is then √n times larger."""
+        is_data_set = rows.streams[0].replicate > 0
+        if not (self.few_points_do and is_data_set):
+            return self.sobol_points
+        wanted = 2 ** math.ceil(math.log2(math.sqrt(rows.shape[2]) / 4))
+        return min(max(wanted, FEWEST_POINTS), self.sobol_points)
 
     def _flat(self, rows: Rows) -> tuple[dict[str, Array], Array]:
         at_risk = rows.at_risk(self.step)
@@ -190,15 +221,13 @@ class Conditional:
         directions = sobol.directions(len(self.expectation.dimensions) + self.is_wide)
         return sobol.digits(sobol.scrambled(directions, np.random.default_rng(0)), 0, self.sobol_points)
 
-    def _by_sobol(self, given: Mapping[str, Array], shifts: Array) -> Array:
+    def _by_sobol(self, given: Mapping[str, Array], shifts: Array, points: int) -> Array:
         """The two values of each row. `shifts` has the axes (row, draw, half, 1)."""
         keys, count = list(self.expectation.dimensions), len(shifts)
-        uniforms = [sobol.uniforms(shifts[:, index] ^ digits) for index, digits in enumerate(self._digits)]
+        uniforms = [sobol.uniforms(shifts[:, index] ^ digits[:points]) for index, digits in enumerate(self._digits)]
         if not self.is_wide:
             flat = {key: each.reshape(count, -1) for key, each in zip(keys, uniforms, strict=True)}
-            return (
-                self.expectation.at(Points(flat, {}, 1 / self.sobol_points), given).reshape(count, 2, -1).sum(axis=-1)
-            )
+            return self.expectation.at(Points(flat, {}, 1 / points), given).reshape(count, 2, -1).sum(axis=-1)
         spare = np.stack(uniforms).reshape(len(uniforms), 2 * count, -1)
         at = widened(keys, spare[:-1], spare)
         values = self.expectation.at(at.points, {name: np.repeat(column, 2, axis=0) for name, column in given.items()})
