@@ -17,6 +17,9 @@ from simstudy_tmle.core.issues import Issues
 # Set by `replay`, which wants the traceback and not a failed row.
 RAISING: ContextVar[bool] = ContextVar("raising", default=False)
 
+# The seed of the call in progress. Unlike the global generators, no other thread can move it.
+SEED: ContextVar[int] = ContextVar("seed", default=0)
+
 # What this process is in the middle of, innermost last, for the progress line.
 AT_WORK: list[str] = []
 
@@ -50,9 +53,11 @@ def _seeded(seed: int) -> Iterator[None]:
     states = np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
     np.random.seed(seed)  # noqa: NPY002
     random.seed(seed)
+    outer = SEED.set(seed)
     try:
         yield
     finally:
+        SEED.reset(outer)
         np.random.set_state(states[0])  # noqa: NPY002
         random.setstate(states[1])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import random
 import warnings
 import weakref
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from simstudy_tmle.core.errors import RunError
+from simstudy_tmle.core.guard import SEED
 from simstudy_tmle.core.r.session import Killed, RError, Session, was_large
 
 Request = dict[str, Any]
@@ -86,8 +86,7 @@ class RFunction:
         return self.name
 
     def call(self, table: Request, is_frame: bool, arguments: Any) -> dict[str, Any]:
-        # Python's global generator is seeded by the replicate.
-        request = {"table": table, "is_frame": is_frame, "arguments": arguments, "seed": random.getrandbits(31)}
+        request = {"table": table, "is_frame": is_frame, "arguments": arguments, "seed": SEED.get() % 2**31}
         try:
             session, reply = self.ask(request)
         except Killed:

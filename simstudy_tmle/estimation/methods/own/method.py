@@ -70,9 +70,9 @@ class OwnMethod(Method):
         rows, issues, answers = nuisances.rows, Issues(), []
         for replicate in range(rows.shape[0]):
             answers.append(Answer(np.nan))
-            fits, trouble = Fits(nuisances, analysis, replicate), Issues()
+            frame, fits, trouble = data_frame(rows, replicate), Fits(nuisances, analysis, replicate), Issues()
             with guarded(trouble, replicate, f"estimator {self.name}", rows.streams[replicate]):
-                returned = self.plugin.function(data_frame(rows, replicate), fits, **analysis.params)
+                returned = self.plugin.function(frame, fits, **analysis.params)
                 answers[-1] = read_answer(returned, rows.shape[2])
             fits.report_to(issues)
             issues.copy_from(trouble, range(rows.shape[0]))
