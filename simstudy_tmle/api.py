@@ -33,10 +33,20 @@ def run(
     progress: bool = True,
     data: Any = None,
 ) -> Results:
-    """Run a study on `jobs` cores (by default all), or on the Dask cluster at `scheduler`.
+    """Run a study, and return its `Results`.
 
-    With `out`, finished work in that folder is reused, and the rows, the summary and, if asked for, the figures are
-    written there. Without it nothing is kept on disk. `data` takes the place of `dgp.data.file`.
+    Args:
+        study: as in `load`.
+        out: the results folder. Finished work in it is reused. Without it, nothing is kept on disk.
+        jobs: the number of processes; by default one for each core.
+        replicates: a number that overrides the study's own.
+        scheduler: the address of a Dask cluster to run on.
+        figures: whether to draw the figures into `out`.
+        progress: whether to show progress and notices on standard error.
+        data: a path or a data frame that takes the place of `dgp.data.file`.
+
+    Example:
+        >>> results = st.run("vanishing_term", out="results/first", jobs=1, replicates=5)
     """
     made: list[Results] = []
 
@@ -60,7 +70,18 @@ def run(
 def run_share(
     study: StudyLike, shard: str, out: PathLike, jobs: int | None = None, *, scheduler: str | None = None
 ) -> None:
-    """Compute share `"I/K"` of a study into `out`. A plain `run` afterwards gathers the shares."""
+    """Compute one share of a study's replicates. A plain `run` into the same folder afterwards gathers the shares.
+
+    Args:
+        study: as in `load`.
+        shard: `"I/K"`, for share I of K.
+        out: the results folder.
+        jobs: as in `run`.
+        scheduler: as in `run`.
+
+    Example:
+        >>> st.run_share(st.load("vanishing_term", {"replicates": 4}), "1/2", "results/shared", jobs=1)
+    """
     execute_share(load(study), Shard.parse(shard), out, jobs, scheduler, Progress(), counts_for)
 
 
@@ -74,7 +95,15 @@ def sample(
 ) -> pd.DataFrame:
     """One replicate's data set, with a `fold` column if the study cross-fits.
 
-    It is that of the first cell that matches `where`, such as `{"variant": "hard"}`. `n` need not be in the grid.
+    Args:
+        study: as in `load`.
+        n: the sample size, which need not be in the grid; by default the grid's first.
+        replicate: the replicate's number, from 1.
+        where: values of grid keys, such as `{"variant": "hard"}`. The first cell that matches is drawn.
+        data: a path or a data frame that takes the place of `dgp.data.file`.
+
+    Example:
+        >>> frame = st.sample("vanishing_term", n=500)
     """
     loaded = load(study, data=data)
     cells = single.select(loaded, where or {})
@@ -84,10 +113,16 @@ def sample(
 
 
 def estimate(frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
-    """Analyse a data frame by the same code as a study. Over several times, its columns are in time order.
+    """Analyse a data frame by the same code as a study. It returns one row for each estimator and estimand.
 
-    The keys are a study file's: `roles`, `regimes`, `estimands`, `analysis`, `scenarios`, `estimators` and `seed`.
-    Returns one row for each estimator and estimand.
+    Args:
+        frame: the data. Over several times, its columns are in time order.
+        keys: a study file's `roles`, `regimes`, `estimands`, `analysis`, `scenarios`, `estimators` and `seed`.
+
+    Example:
+        >>> frame = st.sample("vanishing_term", n=500)
+        >>> roles = {"treatment": "a", "outcome": "y", "covariates": ["x1", "x2"]}
+        >>> estimates = st.estimate(frame, roles=roles, estimands=["ate", "att"], estimators=["aipw", "matching"])
     """
     return single.estimate_rows(frame, {key: value for key, value in keys.items() if value is not None})
 
@@ -95,9 +130,18 @@ def estimate(frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
 def replay(
     results: Results | PathLike, replicate: int, where: Mapping[str, Any] | None = None, *, data: Any = None
 ) -> pd.DataFrame:
-    """Compute one replicate's rows again in this process. What a learner or plugin raises is not caught.
+    """Compute one replicate's rows again in this process, and return them.
 
-    `data` is the study's data file or data frame, if it has one. It warns if a row is not the stored one.
+    What a learner or plugin raises is not caught, so a debugger can stop there. It warns if a row is not the stored one.
+
+    Args:
+        results: `Results`, or the path of a results folder.
+        replicate: the replicate's number, from 1.
+        where: the values to keep, by key.
+        data: the study's data file or data frame, if it has one.
+
+    Example:
+        >>> rows = st.replay(results, 3, where={"n": 100, "scenario": "Q_wrong"})
     """
     if not isinstance(results, Results):
         results = read_results(results)
@@ -122,7 +166,21 @@ def sample_size(
 ) -> pd.DataFrame:
     """The n at which each estimator reaches a power, in each setting of the study's other grid keys and scenarios.
 
-    Returns `n`, its 95% Monte Carlo interval from `n_lower` to `n_upper`, and a `note`. Where no n up to `max_n` will
-    do, they are empty and the note says why. `replicates` is the size of the last trial; by default 1,000 to 6,000.
+    It returns a data frame with `n`, its 95% Monte Carlo interval from `n_lower` to `n_upper`, and a `note`. Where
+    no n will do, they are empty and the note says why.
+
+    Args:
+        study: as in `load`.
+        target: the power to reach.
+        where: the values to keep, by key.
+        replicates: the size of the search's last trial; by default 1,000 to 6,000.
+        max_n: the largest n to try.
+        jobs: as in `run`.
+        progress: as in `run`.
+        data: a path or a data frame that takes the place of `dgp.data.file`.
+
+    Example:
+        >>> study = st.load("vanishing_term", {"dgp.parameters.tau": 0.5, "estimators": "aipw"})
+        >>> sizes = st.sample_size(study, 0.9, where={"scenario": "both_correct"}, replicates=200, jobs=1)
     """
     return Planner(load(study, data=data), target, replicates, max_n, jobs, Progress(progress)).table(where or {})

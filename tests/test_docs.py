@@ -1,7 +1,10 @@
 """Every example in the manual runs, and every link leads somewhere."""
 
+import inspect
 import re
+import runpy
 import shlex
+import shutil
 
 import pytest
 from helpers import ROOT, cli, run, write
@@ -27,6 +30,9 @@ def pages_with(language):
 @pages_with("yaml")
 def test_study_files(page, tmp_path):
     """A fragment replaces keys of the starter study."""
+    shutil.copy(ROOT / "configs" / "rand_hie.csv", tmp_path)
+    if page.name == "tasks.md":
+        st.load_plugin(write(tmp_path, blocks(page, "python")[0], "mine.py"))
     for block in blocks(page, "yaml"):
         keys = YAML(typ="safe", pure=True).load(block)
         study = (
@@ -43,6 +49,31 @@ def test_python(page, tmp_path, monkeypatch):
     for block in blocks(page, "python"):
         exec(block, names)
     assert len(names) > 3
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    """`python tools/api_reference.py` writes it anew."""
+    tool = runpy.run_path(str(ROOT / "tools" / "api_reference.py"))
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == tool["page"]()
+    assert {name for name in st.__all__ if inspect.isfunction(getattr(st, name))} <= set(tool["NAMES"])
+    for name in set(tool["NAMES"]) - {"Results"}:
+        _, arguments, example = tool["sections"](function := tool["find"](name))
+        assert list(arguments) == [each for each in inspect.signature(function).parameters if each != "self"], name
+        assert example, name
+
+
+@pytest.mark.slow
+def test_the_tasks(tmp_path):
+    """Each file is saved under the name in its first line. The commands run with few replicates."""
+    page = ROOT / "docs" / "tasks.md"
+    for block in blocks(page, "yaml") + blocks(page, "python"):
+        write(tmp_path, block, block.split()[1])
+    shutil.copy(ROOT / "configs" / "rand_hie.csv", tmp_path)
+    for line in "".join(blocks(page, "console")).splitlines():
+        arguments = shlex.split(line)[2:]
+        quick = {"run": ["--replicates", 20, "--no-figures", "--jobs", 1], "power": ["--replicates", 200, "--jobs", 1]}
+        result = cli(*arguments, *quick.get(arguments[0], []), cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
 
 
 def test_the_tutorial(tmp_path):
@@ -67,8 +98,12 @@ def test_the_tutorial(tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
 
 
 def test_every_result_column_is_described():

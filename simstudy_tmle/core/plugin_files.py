@@ -10,7 +10,15 @@ from simstudy_tmle.core.errors import InputError
 
 
 def load_plugin(path: str | Path) -> None:
-    """Run a Python file for its decorators, or an R file for its functions of `(data, setup)` and of `(x, y)`."""
+    """Run a Python file for its decorators, or an R file for its functions of `(data, setup)` and of `(x, y)`.
+
+    Args:
+        path: the `.py` or `.R` file.
+
+    Example:
+        >>> Path("mine.py").write_text("import simstudy_tmle as st\\nst.estimator(lambda data, fits: 0, name='zero')")
+        >>> st.load_plugin("mine.py")
+    """
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"there is no plugin file {path}")

@@ -40,20 +40,38 @@ def estimator(
     name: str | None = None,
     estimands: Sequence[str] = (DEFAULT_ESTIMAND,),
 ) -> Any:
-    """Register `function(data, fits, **params)` as a method that serves the given kinds of estimand.
+    """A decorator that makes a function a method, which a study can list under `estimators`.
 
-    It gets one data frame and the shared nuisance fits, and returns an estimate, `(estimate, se)`, or
-    `(estimate, influence)` with one value for each row. For a ratio, the second is on the log scale.
+    Args:
+        function: `function(data, fits, **params)` gets one data frame and the scenario's nuisance fits. It returns an
+            estimate, `(estimate, se)`, `(estimate, influence)` with one value for each row, or a dict. For a ratio, the
+            standard error is on the log scale.
+        name: the method's name; by default the function's.
+        estimands: the kinds or labels of the estimands that it serves.
+
+    Example:
+        >>> @st.estimator
+        ... def weighted_difference(data, fits):
+        ...     terms = (fits.weights(1) - fits.weights(0)) * data[fits.outcome_name]
+        ...     return terms.mean(), terms - terms.mean()
     """
     kinds = (estimands,) if isinstance(estimands, str) else tuple(estimands)
     return _register("estimator", function, name, estimands=kinds)
 
 
 def learner(function: Callable[..., Any] | None = None, /, *, name: str | None = None) -> Any:
-    """Register `function(x, y, **params)`, which returns a function from new features to predicted means.
+    """A decorator that makes a function a learner, which a study can name as a model.
 
-    It is also given `seed` and `probability` (whether `y` lies in [0, 1] by nature) if it has those arguments. One
-    with the argument `weights` can serve where rows are weighted.
+    Args:
+        function: `function(x, y, **params)` gets arrays, and returns a function from new features to predicted means.
+            It is also given `seed`, `probability` (whether `y` lies in [0, 1] by nature) and `weights`, if it has
+            arguments of those names.
+        name: the learner's name; by default the function's.
+
+    Example:
+        >>> @st.learner
+        ... def overall_mean(x, y):
+        ...     return lambda new: np.full(len(new), y.mean())
     """
     return _register("learner", function, name)
 
@@ -61,9 +79,17 @@ def learner(function: Callable[..., Any] | None = None, /, *, name: str | None =
 def distribution(
     function: Callable[..., Any] | None = None, /, *, name: str | None = None, mean: str | None = None
 ) -> Any:
-    """Register the quantile function `function(u, arguments...)`, which must work on NumPy arrays.
+    """A decorator that makes a quantile function a distribution, from which a study can draw.
 
-    `mean`, an expression in the arguments, spares numerical integration.
+    Args:
+        function: `function(u, arguments...)` must work on NumPy arrays, and return NaN for invalid arguments.
+        name: the distribution's name; by default the function's.
+        mean: an expression in the arguments, which spares numerical integration.
+
+    Example:
+        >>> @st.distribution(mean="shape / (shape - 1)")
+        ... def pareto(u, shape):
+        ...     return (1 - u) ** (-1 / shape)
     """
     return _register("distribution", function, name, mean=mean)
 

@@ -15,11 +15,18 @@ Functional = Callable[[Any, Array], float]
 
 
 def gateaux(functional: Functional, data: Any, points: Any = None, *, weights: Any = None, step: float = 1e-6) -> Array:
-    """The derivative of `functional(data, weights)` towards a point mass at each of `points`.
+    """The efficient influence function of any smooth functional, as its derivative towards a point mass.
 
-    `data` is an array or a data frame, and `points` has its form; by default they are its rows. The weights passed add
-    to 1, and are equal unless `weights` gives a law on the rows. The point is appended with weight `step` and with
-    twice that, which cancels the first-order error and needs no negative weight.
+    Args:
+        functional: a function of the data and of weights that add to 1.
+        data: an array or a data frame.
+        points: where to differentiate, in the form of `data`; by default at its rows.
+        weights: a law on the rows; by default they are equal.
+        step: the point is appended with this weight and with twice this, which cancels the first-order error and needs
+            no negative weight.
+
+    Example:
+        >>> influence = st.gateaux(lambda x, weights: weights @ x, np.arange(5.0), points=[0.0, 10.0])
     """
     data = _table(data)
     points, law = data if points is None else _points(points, data), _law(weights, len(data))
@@ -39,7 +46,15 @@ def gateaux(functional: Functional, data: Any, points: Any = None, *, weights: A
 
 
 def leave_one_out(functional: Functional, data: Any) -> Array:
-    """The empirical influence of each row: (n − 1) times the fall in `functional(data, weights)` without it."""
+    """The empirical influence of each row, which is n − 1 times the fall in a functional without that row.
+
+    Args:
+        functional: a function of the data and of weights that add to 1.
+        data: an array or a data frame.
+
+    Example:
+        >>> influence = st.leave_one_out(lambda x, weights: weights @ x, np.arange(5.0))
+    """
     data = _table(data)
     if (n := len(data)) < 2:
         raise InputError("leaving a row out needs at least two")

@@ -30,10 +30,15 @@ StudyLike = Study | str | PathLike[str] | Mapping[str, Any]
 
 
 def load(study: StudyLike, overrides: Mapping[str, Any] | None = None, *, data: Any = None) -> Study:
-    """Read and validate a study: a path, a shipped name or a dict.
+    """Read and validate a study. It raises `StudyError`, which lists all that is wrong.
 
-    `overrides` sets dotted keys, as in `{"grid.n": [100, 200]}`. `data` is a path or a data frame that takes the place
-    of `dgp.data.file`. Raises `StudyError` with all that is wrong.
+    Args:
+        study: a study file's path, a shipped study's name, a dict with a study file's keys, or a loaded study.
+        overrides: new values of dotted keys, as `--set` gives them.
+        data: a path or a data frame that takes the place of `dgp.data.file`.
+
+    Example:
+        >>> study = st.load("vanishing_term", {"grid.n": [100, 200], "replicates": 10})
     """
     if isinstance(study, Study):
         if not overrides and data is None:

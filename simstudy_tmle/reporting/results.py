@@ -26,7 +26,11 @@ MOST_ROWS_PRINTED = 120
 
 
 class Results(Summarised):
-    """The rows of a study, and the summary and figures that follow from them alone."""
+    """The rows of a study, and the summary, tables and figures that follow from them alone.
+
+    `replicates` is a data frame with a row for each cell, scenario, estimator, estimand and replicate. `manifest` is a
+    dict that says what was run, and with which versions.
+    """
 
     def table(
         self,
@@ -145,7 +149,14 @@ class Results(Summarised):
 
 
 def read_results(path: str | os.PathLike[str]) -> Results:
-    """Open a results folder, or an archive that was made with its replicates."""
+    """Open a results folder, or an archive that was made with its replicates, as `Results`.
+
+    Args:
+        path: the folder.
+
+    Example:
+        >>> results = st.read_results("results/first")
+    """
     folder = Path(path).expanduser()
     manifest = read_manifest(folder)
     try:

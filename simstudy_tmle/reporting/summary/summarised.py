@@ -65,7 +65,11 @@ class Summarised:
         return Groups(self.rows, self.keys)
 
     def summary(self) -> pd.DataFrame:
-        """One row of performance measures per cell, scenario, estimator and estimand."""
+        """A data frame with one row of performance measures for each cell, scenario, estimator and estimand.
+
+        Example:
+            >>> coverage = results.summary().pivot_table("coverage", ["scenario", "n"], "estimator")
+        """
         return self._summary.copy()
 
     def measure(self, name: str) -> pd.Series:
@@ -94,14 +98,25 @@ class Summarised:
         ]
 
     def narrowed(self, where: Where) -> Self:
-        """The same rows, with a summary, figures and messages of only those that match. It writes no files."""
+        """The same results, with a summary, figures and messages of only the rows that match. It writes no files.
+
+        Args:
+            where: the values to keep, by key.
+
+        Example:
+            >>> print(results.narrowed({"n": 100, "estimator": "tmle"}))
+        """
         part = copy.copy(self)
         part.folder, part._summary = None, selected(self._summary, self.keys, where)
         part._where = {key: part._summary[key].unique().tolist() for key in where}
         return part
 
     def messages(self) -> pd.DataFrame:
-        """Each failure or warning with its count, and the keys and replicate of its first row."""
+        """A data frame of each failure or warning, with its count and the keys and replicate of its first row.
+
+        Example:
+            >>> failures = results.messages().query("status == 'failed'")
+        """
         return messages(self.rows, self.keys, self._where)
 
     @cached_property

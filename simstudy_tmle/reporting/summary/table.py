@@ -40,6 +40,9 @@ def summarize(
             and `ci_upper`) are used, unless the `level` column or their width shows that they have another level.
         reference: the estimator against which `relative_precision` is measured; by default the first.
         complete: also count rows that have no `se` as failed, as R's rsimsum drops them.
+
+    Example:
+        >>> table = st.summarize(results.replicates, level=0.9)
     """
     _check_columns(rows)
     if level is not None and not (isinstance(level, Real) and 0 < level < 1):

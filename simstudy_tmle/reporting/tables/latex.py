@@ -99,9 +99,9 @@ def _cell(column: Column, row: int) -> str:
     if column.measure.startswith((NOTES, *WORDS)):
         return escape(cell.value)
     text = str(Cell(_number(cell.value), _number(cell.error)))
-    if column.measure in SHARES and cell.value and not cell.error:  # it lines up with the shares that have an error
-        if widest := max((other.error for other in column.cells), key=len):
-            text += rf"\phantom{{ ({_number(widest)})}}"
+    lacks_error = column.measure in SHARES and cell.value and not cell.error
+    if lacks_error and (widest := max((other.error for other in column.cells), key=len)):
+        text += rf"\phantom{{ ({_number(widest)})}}"  # so that it lines up with the shares that have one
     return text
 
 
