@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import simstudy_tmle as st
 from simstudy_tmle.estimation.registry import method_of
@@ -111,6 +112,11 @@ def cli(*args, **options):
     return subprocess.run(
         command_line(*args), capture_output=True, text=True, env=environment(), timeout=600, **options
     )
+
+
+def slow_but(cases, *quick):
+    """A test's cases, of which only some are in the quick suite."""
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
 
 
 def assert_same_rows(first, second):

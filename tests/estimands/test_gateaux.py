@@ -123,7 +123,8 @@ def test_the_truth_and_the_influence_function(estimand):
     columns = {name: records[name].to_numpy()[None, None] for name in records}
     points = Rows(cell.process.layout, columns, (1, 1, len(records)), [Streams(1, 1, 1)])
     assert (truth.value, truth.error) == pytest.approx((functional(records, mass), 0), abs=1e-12)
-    found = true_influence(cell.process, cell.estimands[0], truth.parts, points).ravel()
+    with np.errstate(divide="ignore"):  # as in a run
+        found = true_influence(cell.process, cell.estimands[0], truth.parts, points).ravel()
     assert found == pytest.approx(derivative, abs=1e-5, rel=1e-6)
     assert truth.bound.variance == pytest.approx(mass @ derivative**2, rel=1e-5)
 

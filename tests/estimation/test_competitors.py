@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from helpers import BINARY, POINT, assert_same_rows, estimate, rows, run, study
+from helpers import BINARY, POINT, assert_same_rows, estimate, rows, run, slow_but, study
 from scipy import stats
 
 import simstudy_tmle as st
@@ -156,7 +156,7 @@ SANDWICHES = {
 }
 
 
-@pytest.mark.parametrize("name", SANDWICHES)
+@pytest.mark.parametrize("name", slow_but(SANDWICHES, "entropy", "cbps", "overlap", "an instrument"))
 def test_each_sandwich_is_the_infinitesimal_jackknife(name):
     variables, roles, estimand, settings = SANDWICHES[name]
     roles, n, copies = {"treatment": "a", "outcome": "y"} | roles, 50, 200

@@ -3,7 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BINARY, OVER_TIME, POINT, ROLES, SURVIVAL, SURVIVAL_ROLES, TIME_ROLES, estimate, rows, run, study
+from helpers import (
+    BINARY,
+    OVER_TIME,
+    POINT,
+    ROLES,
+    SURVIVAL,
+    SURVIVAL_ROLES,
+    TIME_ROLES,
+    estimate,
+    rows,
+    run,
+    slow_but,
+    study,
+)
 
 import simstudy_tmle as st
 
@@ -41,7 +54,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slow_but(CASES, "contrasts", "survival"))
 def test_the_sandwich_is_the_derivative_of_the_estimate_in_each_rows_weight(name):
     variables, roles, keys = CASES[name]
     frame, copies = (

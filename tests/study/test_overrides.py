@@ -4,7 +4,7 @@ import json
 
 import jsonschema
 import pytest
-from helpers import BASE_TEXT, DATA, cli, write
+from helpers import BASE_TEXT, DATA, cli, slow_but, write
 from ruamel.yaml import YAML
 from study.study_files import TIME_TEXT, edited, load, meaning, problems
 
@@ -91,7 +91,9 @@ def validator():
     return jsonschema.Draft202012Validator(schema)
 
 
-@pytest.mark.parametrize("path", STUDIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize(
+    "path", slow_but(STUDIES, *examples().values()), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
 def test_real_studies_fit_the_schema_and_survive_rewriting(validator, path):
     original = st.load(path)
     rewritten = st.load(path, {"seed": original.seed}).text

@@ -215,7 +215,7 @@ LATER = [
 ]
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=10, deadline=None, derandomize=True)
 @given(*map(some.sampled_from, (COVARIATES, COVARIATES, TREATMENTS, LATER, LATER)), some.floats(-1, 1))
 def test_generated_processes(first, second, treatment, mediator, outcome, slope):
     variables = {

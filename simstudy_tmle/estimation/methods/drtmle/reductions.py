@@ -92,8 +92,8 @@ class InitialFits:
 
 def reductions_of(
     analysis: Analysis, fits: InitialFits, follows: Array
-) -> tuple[Reduction, Reduction | None, Reduction | None]:
-    """The regressions of Y − Q, of I and of (I − g) / g. The bivariate construction needs one of the last two."""
+) -> tuple[Reduction, Reduction, Reduction | None]:
+    """The regressions of Y − Q, of I and of (I − g) / g. A bivariate one that the user wrote needs no third."""
     nuisances, everyone, inputs = fits.nuisances, np.ones(follows.shape), _inputs(analysis.settings)
 
     def written(setting: SideModel, among: Array, label: str) -> Reduction | None:
@@ -106,8 +106,6 @@ def reductions_of(
         return outcome, following, None
     basis = _basis(fits, inputs, everyone)
     residual = written(OF_RESIDUAL, everyone, "reduced residual") or _Chosen(basis, is_of_weights=True)
-    if len(inputs) == 2:
-        return outcome, None, residual
     return outcome, following or _Following(basis), residual
 
 

@@ -22,7 +22,7 @@ from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.core.memo import Memo
 from simstudy_tmle.estimation.fluctuation import Scale, logistic_epsilon
 from simstudy_tmle.estimation.influence import next_value
-from simstudy_tmle.estimation.methods.drtmle.reductions import InitialFits, Inputs, Reduction, reductions_of
+from simstudy_tmle.estimation.methods.drtmle.reductions import REDUCTION, InitialFits, Inputs, Reduction, reductions_of
 from simstudy_tmle.estimation.nuisances import Nuisances
 from simstudy_tmle.estimation.sequential import Recursion
 from simstudy_tmle.estimation.weighting.fitting import checked_weights
@@ -32,6 +32,7 @@ from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.process.rows import Rows
 
 SMALLEST_PROBABILITY = 1e-8
+LEAST_RATIO = 8  # over sqrt(n): few rows cannot show that a default regression of I lies far below g
 NEGLIGIBLE = 1e-10  # a covariate this small is rounding error, and fitting along it would be fitting noise
 
 
@@ -87,15 +88,14 @@ class Round:
 
     def _clever(self, state: State, rows: Rows) -> Array:
         arm, g, least = self.arm, state.propensity, self.arm.reduced_bound[self.chosen]
+        chance = np.clip(self._reduced(arm.following, state, rows, lambda: self.follows), least, 1.0)
         if arm.residual is None:
-            assert arm.following
-            chance = np.clip(self._reduced(arm.following, state, rows, lambda: self.follows), least, 1.0)
             return (chance - g) / (chance * g)
         residual = self._reduced(arm.residual, state, rows, lambda: self.follows / g - 1)
-        if arm.following is None:  # given both fits, E(I) is g (1 + the residual's regression)
-            chance = np.clip(g * (1 + residual), np.maximum(least, g / 10), 1.0)
-            return (chance - g) / (chance * g)
-        return residual / np.clip(self._reduced(arm.following, state, rows, lambda: self.follows), least, 1.0)
+        if arm.is_bivariate:  # where the data show nothing in (I − g) / g, the regression of I is g itself
+            chance = np.maximum(chance, g * min(1.0, LEAST_RATIO / np.sqrt(self.follows.shape[2])))
+            return np.where(residual == 0, 0.0, (chance - g) / (chance * g))
+        return residual / chance
 
 
 class Arm:
@@ -118,6 +118,7 @@ class Arm:
 
         fits = InitialFits(nuisances, analysis, mean, self.initial, self._initial_propensity)
         self.outcome_residual, self.following, self.residual = reductions_of(analysis, fits, self.follows)
+        self.is_bivariate = analysis[REDUCTION] == "bivariate"
         self.rounds = [Round(self, np.arange(rows.shape[0]))]
         self.state = self._start(rows)
         self.issues.copy_from(self.rounds[0].issues, self.rounds[0].chosen)
