@@ -132,7 +132,8 @@ def replay(
 ) -> pd.DataFrame:
     """Compute one replicate's rows again in this process, and return them.
 
-    What a learner or plugin raises is not caught, so a debugger can stop there. It warns if a row is not the stored one.
+    What a learner or plugin raises is not caught, so a debugger can stop there.
+    It warns if a row is not the stored one.
 
     Args:
         results: `Results`, or the path of a results folder.
@@ -166,8 +167,8 @@ def sample_size(
 ) -> pd.DataFrame:
     """The n at which each estimator reaches a power, in each setting of the study's other grid keys and scenarios.
 
-    It returns a data frame with `n`, its 95% Monte Carlo interval from `n_lower` to `n_upper`, and a `note`. Where
-    no n will do, they are empty and the note says why.
+    It returns a data frame with `n`, its 95% Monte Carlo interval from `n_lower` to `n_upper`, and a `note`.
+    Where no n will do, they are empty and the note says why.
 
     Args:
         study: as in `load`.

@@ -172,6 +172,8 @@ def test_the_methods_state_nothing_that_an_estimand_passes_over():
     assert "bounded" not in methods(study(n=60, replicates=1, estimands="ato", estimators="ipw"))
     plr = methods(study(POINT | {"a": "normal(x1, 1)"}, 60, 1, ROLES, estimands="plr"))
     assert "for the treatment's mean" in plr and "partialling" in plr and "pooled" not in plr
+    trial = {"z": "bernoulli(0.5)", "a": "bernoulli(0.1 + 0.8*z)", "y": "normal(a, 1)"}
+    assert "scaled" not in methods(study(trial, 60, 1, ROLES | {"instrument": "z"}, estimands="late"))
     assert "regression on W + L1 at time 1 and on W" in methods(study(OVER_TIME, 60, 1, TIME_ROLES))
 
 

@@ -41,6 +41,9 @@ class View:
         self.rows = selected(summary, results.keys, choices.where or {})
         self._failures = self.rows.groupby("estimator", sort=False)[["failed", "replicates"]].sum()
         self.notes: list[str] = []
+        ratios = self.rows.loc[self.rows["scale"] == "log", "estimand"].unique()
+        if "estimand" in (choices.x, choices.colour) and len(ratios):
+            self.notes.append(f"On the log scale: {', '.join(map(self.labels, ratios))}.")
         self.colour = choices.colour or "estimator"
         self.styles = series_styles(summary[self.colour].unique().tolist())
         if (values := results.measure(kind.column)).notna().any():

@@ -143,7 +143,10 @@ def _methods(results: Summarised, study: Study) -> Iterator[str]:
     by_title: dict[str, list[str]] = {}
     for name in summary["estimator"].unique():
         by_title.setdefault(method_title(str(methods[name]), results.manifest), []).append(labels(name))
-    entries = [f"{title}, shown as {listed(names)}" for title, names in by_title.items()]
+    entries = [
+        title if title.split()[-1:] == names else f"{title}, shown as {listed(names)}"
+        for title, names in by_title.items()
+    ]
     yield f"The estimator{'s were' if len(methods) > 1 else ' was'} {listed(entries, separator='; ')}."
     if any(results.analyses()):
         yield from analyses.sentences(results)

@@ -62,6 +62,8 @@ def dependent_rows(case: Case) -> Reason | None:
     text = ". They take the rows as independent, although those of a cluster have something in common"
     if case.evidence.fact(case.cell, "is_clustered") and _setting(case, "design") == "ignore":
         return Reason("clusters", text, "Leave out design: ignore.")
+    if case.evidence.fact(case.cell, "is_clustered") and case.evidence.se_method(case.cell) == "model":
+        return Reason("clusters", text, "Leave out se: model.")
     if case.evidence.has_unnamed_clusters():
         return Reason("clusters", text, "Name the clusters under roles.cluster.")
     return None

@@ -171,6 +171,12 @@ def _own_se(case: Case) -> Reason | None:
     return Reason("own_se", ". They are the plugin's own", "Check its variance formula, or try se: bootstrap.")
 
 
+def _own_se_far_off(case: Case) -> Reason | None:
+    """Skewness does not make standard errors a quarter too small on average."""
+    cell = case.cell
+    return _own_se(case) if cell.model_se < 0.75 * cell.sd and not cell.heavy_tails else None
+
+
 def _small_sample(case: Case) -> Reason:
     """One large n is no evidence of a small sample."""
     if case.improves or (len(case.cells) == 1 and case.cell.n <= SMALL_N):
@@ -197,7 +203,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
     ),
     "se_too_small": (
         *(assumptions.dependent_rows, _overfitting_se, assumptions.formula_too_small, _poor_overlap, _one_fit_wrong),
-        *(_se_follows_estimate, _heavy_tails, _own_se, _small_sample),
+        *(_own_se_far_off, _se_follows_estimate, _heavy_tails, _own_se, _small_sample),
     ),
     "se_too_large": (
         *(assumptions.formula_too_large, assumptions.sample_truth, assumptions.balanced_rows, _one_fit_wrong),

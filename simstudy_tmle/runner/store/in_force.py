@@ -69,8 +69,9 @@ def _record(cell: Cell, analysis: Analysis) -> Record:
 def _idle(cell: Cell, analysis: Analysis, method: Method, needs: Collection[Need]) -> set[Setting[Any]]:
     """The settings that the method takes, but that change nothing in this analysis."""
     layout, roles, means = cell.process.layout, {need.role for need in needs}, analysis.estimand.means
-    outcome_models = [model for need in needs if need.role == "outcome" for model in analysis.models_of(need)]
-    is_scaled = any(scales_response(model, mean) for model in outcome_models for mean in means)
+    is_scaled = any(
+        scales_response(model, mean) for mean in means for model in analysis.models_of(mean.needs["outcome"])
+    )
     ignored = set(method.ignores(analysis))
     if method.strategy and (parts := parts_of(analysis.estimand)):
         ignored |= set.intersection(*(set(part.ignores) for part in parts))
