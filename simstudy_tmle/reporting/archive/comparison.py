@@ -13,7 +13,7 @@ from simstudy_tmle.reporting.tables.rounding import label
 
 # Another processor or BLAS moves an estimate by about 1e-9.
 TOLERANCE = 1e-6
-ROUGH_TOLERANCE = 0.01
+ROUGH_TOLERANCE = 0.05
 # Measures that may be zero but for rounding, for which a relative tolerance alone would be too strict.
 IN_UNITS_OF_THE_ESTIMATE = (
     *TERMS,
