@@ -31,6 +31,7 @@ PLANTED = {
     "propensity wrong": (planted(CURVED, "ipw", propensity="x1"), "bias", "wrong_weights", "propensity fit does not"),
     "both wrong": (planted(CURVED, "aipw", outcome="a", propensity="x1"), "bias", "both_wrong", "worse with n"),
     "one wrong": (planted(CURVED, "aipw", outcome="a + x1"), "se_too_large", "one_fit_wrong", "outcome fit does not"),
+    "one wrong, one n": (planted(CURVED, "aipw", [800], outcome="a + x1"), "se_too_large", "large_interaction", "fit"),
     "slow learners": (
         planted(WIDE, "aipw", (200, 800), 40, outcome=COARSE, propensity=COARSE, folds=2),
         *("bias", "slow_learners", "falls only as"),

@@ -106,4 +106,4 @@ def _draw_keys(axes: Axes, view: View, keys: list[str], settings: list[tuple[obj
         text = f"{view.labels(key)}: {', '.join(map(view.labels, values))}"
         size = SMALL * min(1, 4.5 / len(keys))
         text = shortened(text, int(inches_across(axes) / LETTER * SMALL / size))
-        axes.text(0, index + 0.42, text, fontsize=size, color=INK, va="baseline", parse_math=False)
+        axes.text(0, index + 0.36, text, fontsize=size, color=INK, va="baseline", parse_math=False)

@@ -83,7 +83,8 @@ def _process(results: Summarised, study: Study) -> Iterator[str]:
         clauses = listed([ROLE_WORDS[role].format(listed(_glossed(results, names))) for role, names in roles.items()])
         yield f"{clauses[0].upper()}{clauses[1:]}."
     values = {key: summary[key].unique().tolist() for key in results.grid_keys}
-    factors = [f"{labels(key)} = {listed([labels(value) for value in each])}" for key, each in values.items()]
+    names = _glossed(results, list(values))
+    factors = [f"{name} = {listed(list(map(labels, each)))}" for name, each in zip(names, values.values(), strict=True)]
     cells = len(summary.drop_duplicates(results.grid_keys))
     crossing = "all" if cells == math.prod(map(len, values.values())) else f"{cells:,} of the"
     combined = f", in {crossing} combinations" if sum(len(each) > 1 for each in values.values()) > 1 else ""

@@ -63,7 +63,7 @@ def dependent_rows(case: Case) -> Reason | None:
     if case.evidence.fact(case.cell, "is_clustered") and _setting(case, "design") == "ignore":
         return Reason("clusters", text, "Leave out design: ignore.")
     if case.evidence.fact(case.cell, "is_clustered") and case.evidence.se_method(case.cell) == "model":
-        return Reason("clusters", text, "Leave out se: model.")
+        return Reason("clusters_and_model_se", text, "Leave out se: model.")
     if case.evidence.has_unnamed_clusters():
         return Reason("clusters", text, "Name the clusters under roles.cluster.")
     return None

@@ -61,7 +61,8 @@ def explain(results: Summarised, most_lines: int | None = None) -> Explanation:
 def _verdict(group: list[Finding], varying: list[str], evidence: Evidence) -> str:
     (worst, *others), labels = group, evidence.results.labels
     setting = worst.cell.setting
-    place = ", ".join(labels.heading(key, setting[key]) for key in varying if key not in ("estimator", "estimand"))
+    keys = sorted((key for key in varying if key not in ("estimator", "estimand")), key=lambda key: key != "scenario")
+    place = listed([labels.heading(key, setting[key]) for key in keys])
     subject = labels(setting["estimator"]) + (f" for {labels(setting['estimand'])}" if "estimand" in varying else "")
     text = f"With {place}, {subject} {worst.text}" if place else f"The estimator {subject} {worst.text}"
     if not others:

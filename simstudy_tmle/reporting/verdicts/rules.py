@@ -177,6 +177,18 @@ def _own_se_far_off(case: Case) -> Reason | None:
     return _own_se(case) if cell.model_se < 0.75 * cell.sd and not cell.heavy_tails else None
 
 
+def _large_interaction(case: Case) -> Reason | None:
+    """With one n, no rate shows a fit that does not converge, but the noise that it adds can still be seen."""
+    cell = case.cell
+    if case.evidence.se_method(cell) != "influence" or not cell.interaction_sd > cell.linear_term_sd / 3 > 0:
+        return None
+    text = (
+        f". The interaction's SD is {cell.interaction_sd / cell.linear_term_sd:.1f} times the linear term's, and the "
+        "influence function misses that; a wrong or slow fit is the likely cause"
+    )
+    return Reason("large_interaction", text, "Try se: bootstrap; a larger n shows which fit converges.")
+
+
 def _small_sample(case: Case) -> Reason:
     """One large n is no evidence of a small sample."""
     if case.improves or (len(case.cells) == 1 and case.cell.n <= SMALL_N):
@@ -187,6 +199,8 @@ def _small_sample(case: Case) -> Reason:
             else "Try a larger n, or se: jackknife."
         )
         return Reason("small_sample", text, advice)
+    if reason := _large_interaction(case):
+        return reason
     wishes = []
     if len(case.cells) == 1:
         wishes.append("a second, larger n")
