@@ -9,7 +9,7 @@ r_lasso <- function(x, y, probability) {
 r_forest <- function(x, y, probability) {
   # Our defaults: every feature is tried, and a leaf holds 5 rows, or more for a probability.
   rarer <- max(min(mean(y), 1 - mean(y)), 1 / length(y))
-  leaf <- if (probability) max(min(round(sqrt(length(y) / rarer)), length(y) %/% 8), 5) else 5
+  leaf <- if (probability) max(min(round(sqrt(length(y) / rarer)), length(y) %/% 5), 5) else 5
   fit <- ranger::ranger(x = x, y = y, num.trees = 100, mtry = ncol(x), min.bucket = leaf, num.threads = 1,
                         oob.error = FALSE)
   function(new) predict(fit, new, num.threads = 1)$predictions

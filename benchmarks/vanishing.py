@@ -68,7 +68,7 @@ def our_usage():
 
 def main():
     ours = sorted((our_usage() for _ in range(5)), key=lambda usage: usage.cpu)[2]
-    common.report("vanishing term, whole process", ours.cpu, loop_seconds(), "statsmodels", 100)
+    common.report("vanishing term, whole process", ours.cpu, loop_seconds(), "statsmodels", 150)
     print(f"peak memory {ours.megabytes:.0f} MB (limit 400)")
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 TRIM_THRESHOLD, TOP_PAD, MMAP_THRESHOLD = -1, -2, -3
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
-_is_ours = False
+_is_ours = _is_frozen = False
 
 
 def own_this_process() -> None:
@@ -43,7 +43,11 @@ def released() -> Iterator[None]:
     """Free a block's arrays when it ends. Fits and their caches refer to each other, so they wait for the collector,
     which counts objects and not bytes. Paused, it leaves them all young, and collecting those is quick.
     """
+    global _is_frozen
     pauses, before = _is_ours and gc.isenabled(), gc.get_stats()
+    if pauses and not _is_frozen:
+        gc.freeze()  # the imports, which the first collection would search in vain
+        _is_frozen = True
     if pauses:
         gc.disable()
     try:

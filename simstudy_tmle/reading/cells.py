@@ -29,7 +29,7 @@ from simstudy_tmle.reading.world.cohort import Cohort
 from simstudy_tmle.reading.world.grid import Point
 from simstudy_tmle.reading.world.worlds import Worlds
 
-POPULATION_SIZE = {"quadrature": 8192, "sample": 500_000}
+FEWEST_POINTS, USUAL_POINTS, SAMPLED_RECORDS = 2048, 8192, 500_000
 LARGEST_DEFAULT_SIZE = 2**20
 
 
@@ -93,13 +93,20 @@ class CellBuilder:
         spec, place = self.spec.decomposition, self.document.place("decomposition")
         if not spec.enabled:
             return None
-        size = max(POPULATION_SIZE[spec.population], min(2 ** math.ceil(math.log2(4 * n)), LARGEST_DEFAULT_SIZE))
+        size = _default_size(spec.population, n)
         if spec.size:
             with self.problems.at(self.document.place("decomposition", "size")):
                 if (size := scope.whole(parse(spec.size))) < 64:
                     raise InputError(f"the population needs at least 64 points, not {size}")
                 enforce("points in a reference population", size)
         return Decomposition(spec.population, size, "decomposition" in self.spec.model_fields_set, place)
+
+
+def _default_size(population: str, n: int) -> int:
+    """The terms shrink as n grows, so the population's error must too."""
+    rounded = 2 ** math.ceil(math.log2(n))
+    usual = SAMPLED_RECORDS if population == "sample" else min(max(8 * rounded, FEWEST_POINTS), USUAL_POINTS)
+    return max(usual, min(4 * rounded, LARGEST_DEFAULT_SIZE))
 
 
 def _own_treatment(process: Process) -> list[str]:

@@ -50,7 +50,7 @@ def _default_leaf(training: Training) -> int:
         return ROWS_IN_LEAF
     n, share = len(training.y), training.y.mean()
     rarer = max(min(share, 1 - share), 1 / n)
-    return max(min(round(math.sqrt(n / rarer)), n // 8), ROWS_IN_LEAF)
+    return max(min(round(math.sqrt(n / rarer)), n // 5), ROWS_IN_LEAF)
 
 
 def _rows_drawn(max_samples: float | None, n: int) -> int:
