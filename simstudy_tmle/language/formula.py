@@ -197,7 +197,8 @@ class _Algebra:
         if function in ("i", "factor"):
             return Factor(self.scope.resolve(_bare(bind(node, ("x",))[0])), "value" if function == "i" else "factor")
         least = CUBIC if function == "bs" else 1
-        value, size = bind(node, ("x", "degree" if function == "poly" else "df"), [CUBIC] if function == "bs" else [])
+        defaults = [CUBIC] if function == "bs" else []
+        value, size = bind(node, ("x", "degree" if function == "poly" else "df"), defaults)
         if (columns := self.scope.whole(size)) < least:
             raise InputError(f"{function}() needs at least {least} basis function{'s' * (least > 1)}, not {columns}")
         enforce("basis functions in poly or ns", columns)

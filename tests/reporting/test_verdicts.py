@@ -16,6 +16,7 @@ WIDE = {
     "a": "bernoulli(expit(0.4*sum(X[j] for j in 1..6)))",
     "y": "normal(a + sum(X[j] for j in 1..6), 1)",
 }
+MISSING = {"x": "normal(0, 1)", "c": "bernoulli(expit(x))", "y": "normal(x, 1)"}
 TRIAL = {"x": "normal(0, 1)", "a": "bernoulli(0.5)"}
 DEEP = {"learner": "forest", "params": {"n_estimators": 10, "min_samples_leaf": 1}}
 COARSE = {"learner": "forest", "params": {"n_estimators": 10, "min_samples_leaf": 10, "max_features": 2}}
@@ -61,6 +62,19 @@ PLANTED = {
         *(None, "heavy_tails", "heavy tails"),
     ),
     "poor overlap": (planted(POOR, "tmle", [300], 400, clip=0), None, "overlap", "overlap"),
+    "balance on too little": (
+        planted(CURVED, "ipw", [300], 60, propensity="x1", balance="entropy"),
+        *("bias", "unbalanced", "balance only the formula's columns"),
+    ),
+    "a wrong model of missingness": (
+        study(MISSING, [200, 800], 60, {"outcome": "y", "censoring": "c"}, estimands="mean(y)", estimators="ipw")
+        | {"analysis": {"censoring": 1}},
+        *("bias", "wrong_weights", "Mend the censoring model"),
+    ),
+    "strata that are not named": (
+        planted({"w": "bernoulli(0.5)", "a": "allocate(0.5, by=w)", "y": "normal(a + 3*w, 1)"}, "naive", [200]),
+        *("se_too_large", "strata", "roles.strata"),
+    ),
     "no terms": (
         planted(CURVED, "gcomp", [200], outcome="a") | {"decomposition": False},
         *("bias", "no_terms", "decomposition: true"),

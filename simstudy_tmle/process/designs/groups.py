@@ -10,7 +10,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import Array
 
 
-class Groups:
+class RowGroups:
     """The rows of one replicate that agree in all `keys`. `ids` numbers them, and some numbers may have no rows."""
 
     def __init__(self, keys: Sequence[Array], replicates: int, n: int) -> None:

@@ -16,7 +16,7 @@ from simstudy_tmle.language.nodes import Draw, Name, Node, Number, Tabled, call,
 from simstudy_tmle.language.tables import Lookup
 from simstudy_tmle.model.scheme import Scheme, is_clustered
 from simstudy_tmle.process.designs import selection
-from simstudy_tmle.process.designs.groups import Groups
+from simstudy_tmle.process.designs.groups import RowGroups
 from simstudy_tmle.process.integration.algebra import needed
 from simstudy_tmle.process.integration.expectation import Expectation
 from simstudy_tmle.process.integration.integrate import integrate, is_rough, roughly
@@ -163,7 +163,7 @@ class _Limit:
         (values, *keys), weights, is_exact = weighted_values([*self.variables, *weight], [x, *by], self.seed)
         if not by:
             return _of_values(node, values, weights, is_exact)
-        strata = Groups(keys, 1, len(values))
+        strata = RowGroups(keys, 1, len(values))
         if np.count_nonzero(strata.sizes) > MOST_STRATA:
             return None
         terms = []

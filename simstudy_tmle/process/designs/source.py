@@ -17,7 +17,7 @@ from simstudy_tmle.language.evaluate import Variable
 from simstudy_tmle.language.nodes import Draw, Drawable, show
 from simstudy_tmle.model.scheme import Scheme
 from simstudy_tmle.process.designs import selection, statistics, trials
-from simstudy_tmle.process.designs.groups import Groups
+from simstudy_tmle.process.designs.groups import RowGroups
 from simstudy_tmle.process.streams import Streams, uniforms_of
 
 
@@ -51,8 +51,8 @@ class SampleSource:
         few = (form for form in written if form.distribution in (forms.SHARED, forms.CLUSTERS))
         self._pending = {arg.key for form in few for arg in form.args if isinstance(arg, Draw)}
         self.statistics: dict[str, Array] = {}
-        self._ranked: dict[str, tuple[Array, Groups]] = {}
-        self._last_groups: tuple[list[Any], Groups] | None = None
+        self._ranked: dict[str, tuple[Array, RowGroups]] = {}
+        self._last_groups: tuple[list[Any], RowGroups] | None = None
 
     def uniform(self, key: str) -> Array:
         return self.kept[key] if key in self.kept else uniforms_of(self.streams, key, self.shape[2])
@@ -82,11 +82,11 @@ class SampleSource:
     def _at(self, values: Any, rows: Array) -> Array:
         return values.at(rows) if isinstance(values, _Pending) else self._flat(values)[rows]
 
-    def groups(self, keys: Sequence[Any]) -> Groups:
+    def groups(self, keys: Sequence[Any]) -> RowGroups:
         """One call after another mostly asks for the same ones."""
         if self._last_groups and list(map(id, keys)) == list(map(id, self._last_groups[0])):
             return self._last_groups[1]
-        groups = Groups([self._flat(key) for key in keys], self.shape[0], self.shape[2])
+        groups = RowGroups([self._flat(key) for key in keys], self.shape[0], self.shape[2])
         self._last_groups = list(keys), groups
         return groups
 
@@ -125,7 +125,7 @@ class SampleSource:
                 if not units.is_constant(self._flat(values)):
                     raise InputError(f"allocate() treats whole clusters, but {show(tree)} differs within one")
             rows, treated = np.sort(units.firsts[units.sizes > 0]), np.empty(len(shares))
-            of_units = Groups([strata.ids[rows]], 1, len(rows))
+            of_units = RowGroups([strata.ids[rows]], 1, len(rows))
             treated[rows] = trials.allocated(shares[rows], int(block), of_units, uniforms[rows], rounding[rows])
             treated = treated[units.leader]
         return np.where(DISTRIBUTIONS["bernoulli"].valid(share), treated.reshape(self.shape), np.nan)

@@ -5,23 +5,23 @@ from __future__ import annotations
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
-from simstudy_tmle.process.designs.groups import Groups
+from simstudy_tmle.process.designs.groups import RowGroups
 
 
-def _seen(x: Array, groups: Groups) -> Array:
+def _seen(x: Array, groups: RowGroups) -> Array:
     return groups.sums(~np.isnan(x))
 
 
-def mean(x: Array, groups: Groups) -> Array:
+def mean(x: Array, groups: RowGroups) -> Array:
     return (groups.sums(np.where(np.isnan(x), 0.0, x)) / _seen(x, groups))[groups.ids]
 
 
-def sd(x: Array, groups: Groups) -> Array:
+def sd(x: Array, groups: RowGroups) -> Array:
     squares = np.where(np.isnan(x), 0.0, x - mean(x, groups)) ** 2
     return np.sqrt(groups.sums(squares) / (_seen(x, groups) - 1))[groups.ids]
 
 
-def quantile(x: Array, p: float, groups: Groups) -> Array:
+def quantile(x: Array, p: float, groups: RowGroups) -> Array:
     """R's type 7."""
     ordered, last = x[groups.order(x)], np.maximum(_seen(x, groups) - 1, 0)
     position = p * last
@@ -29,7 +29,7 @@ def quantile(x: Array, p: float, groups: Groups) -> Array:
     return (low + (position - np.floor(position)) * (high - low))[groups.ids]
 
 
-def rank(x: Array, groups: Groups) -> Array:
+def rank(x: Array, groups: RowGroups) -> Array:
     """The rank over the number of rows. Ties get their mean rank."""
     order = groups.order(x)
     ordered, ids = x[order], groups.ids[order]
@@ -41,7 +41,7 @@ def rank(x: Array, groups: Groups) -> Array:
     return np.where(np.isnan(x), np.nan, ranks)
 
 
-def rank_among(x: Array, natural: Array, groups: Groups) -> Array:
+def rank_among(x: Array, natural: Array, groups: RowGroups) -> Array:
     """The rank that each value of `x` would have if its row alone took it, and the others kept their `natural` ones."""
     order, ranks = groups.order(natural), np.empty(len(x))
     for start, size, seen in zip(groups.starts, groups.sizes, _seen(natural, groups).astype(int), strict=True):

@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.process.designs.groups import Groups
+from simstudy_tmle.process.designs.groups import RowGroups
 
 ROUNDING = 1e-9  # a count this near to a whole number is that number
 
@@ -26,7 +26,7 @@ def _rounded(count: Array, uniform: Array) -> Array:
     return np.floor(count + np.clip(uniform, ROUNDING, 1 - ROUNDING))
 
 
-def allocated(share: Array, block: int, strata: Groups, uniforms: Array, rounding: Array) -> Array:
+def allocated(share: Array, block: int, strata: RowGroups, uniforms: Array, rounding: Array) -> Array:
     """0 or 1 for each row, in permuted blocks if `block` is positive. Each row brings two uniforms."""
     if block > 0:
         return _in_blocks(share, block, strata, uniforms, rounding)
@@ -34,7 +34,7 @@ def allocated(share: Array, block: int, strata: Groups, uniforms: Array, roundin
     return 1.0 * (strata.places(strata.order(uniforms)) < count)
 
 
-def _in_blocks(share: Array, size: int, strata: Groups, uniforms: Array, rounding: Array) -> Array:
+def _in_blocks(share: Array, size: int, strata: RowGroups, uniforms: Array, rounding: Array) -> Array:
     """Rows arrive in order, and each takes at random one of the places that its block has left.
 
     So a stratum's last block, if it is not full, holds the start of a permuted one.

@@ -105,7 +105,8 @@ def _against_key(
     for panel, (axes,) in sheet:
         x.apply(axes)
         scale(axes, ranges[panel.scale])
-        for rows in [panel.rows] if is_shared else [rows for _, _, rows in view.series(panel.rows)]:
+        lines = [panel.rows] if is_shared else [rows for _, _, rows in view.series(panel.rows)]
+        for rows in lines:
             _reference(axes, x, x.at(rows[key]), reference_values(rows))
         for name, style, rows in view.series(panel.rows):
             points_with_bars(axes, x.at(rows[key], name), limits(rows), style, joined=x.continuous)

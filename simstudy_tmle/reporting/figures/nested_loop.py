@@ -38,8 +38,9 @@ def nested_loop(view: View) -> StudyFigure:
     for panel, (*layers, steps) in sheet:
         for axes in (*layers, steps):
             axes.set(xlim=(0, len(settings)), xticks=[])
-            for start in starts if len(keys) > 1 else ():
-                axes.axvline(start, color=GRID, linewidth=0.9, zorder=0)
+            if len(keys) > 1:
+                for start in starts:
+                    axes.axvline(start, color=GRID, linewidth=0.9, zorder=0)
         for name, axes in zip(measures, layers, strict=True):
             _scale(axes, name, ranges[name][panel.scale], panel.rows, view)
             for _, style, rows in view.series(panel.rows):

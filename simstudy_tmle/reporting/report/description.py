@@ -16,11 +16,11 @@ from simstudy_tmle.reporting.report import mathml
 
 
 @dataclass(frozen=True)
-class Equation:
+class ShownEquation:
     """`markup` is HTML. A `for` line has the equations that it repeats."""
 
     markup: str
-    repeated: list[Equation] = field(default_factory=list)
+    repeated: list[ShownEquation] = field(default_factory=list)
 
 
 def method_title(name: str, manifest: Mapping[str, Any]) -> str:
@@ -33,11 +33,11 @@ def study_data(text: str) -> dict[str, Any]:
     return data if isinstance(data, dict) else {}
 
 
-def equations(block: dict[str, Any] | None) -> list[Equation]:
+def equations(block: dict[str, Any] | None) -> list[ShownEquation]:
     return [_equation(str(key), entry) for key, entry in (block or {}).items()]
 
 
-def parameters(data: dict[str, Any]) -> list[Equation]:
+def parameters(data: dict[str, Any]) -> list[ShownEquation]:
     """Without those that every grid sets, whose written value is never used."""
     grids = data.get("grid") or {}
     grids = grids if isinstance(grids, list) else [grids]
@@ -51,25 +51,27 @@ def settings(entry: Any) -> str:
         return ", ".join(f"{key}: {_nested(part)}" for key, part in entry.items())
     if isinstance(entry, list):
         return f"[{', '.join(map(_nested, entry))}]"
-    return "" if entry is None else str(entry).lower() if isinstance(entry, bool) else str(entry)
+    if entry is None:
+        return ""
+    return str(entry).lower() if isinstance(entry, bool) else str(entry)
 
 
 def _nested(entry: Any) -> str:
     return f"{{{settings(entry)}}}" if isinstance(entry, dict) else settings(entry)
 
 
-def _equation(key: str, entry: Any) -> Equation:
+def _equation(key: str, entry: Any) -> ShownEquation:
     try:
         if isinstance(entry, dict):
             _, index, _, span = key.split(maxsplit=3)
             header = mathml.value(Name(index)) + mathml.operator("=") + mathml.value(parse(span))
-            return Equation(f"<span>For </span>{mathml.formula(header)}:", equations(entry))
+            return ShownEquation(f"<span>For </span>{mathml.formula(header)}:", equations(entry))
         drawn = isinstance(entry, str) and mathml.is_distribution(parse(entry))
-        return Equation(
+        return ShownEquation(
             mathml.formula(_target(parse(key)) + mathml.operator("∼" if drawn else "=") + _right_side(entry))
         )
     except (InputError, ValueError, AssertionError):
-        return Equation(f"<code>{html.escape(settings({key: entry}))}</code>")
+        return ShownEquation(f"<code>{html.escape(settings({key: entry}))}</code>")
 
 
 def _target(node: Node) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from simstudy_tmle.core.arrays import normal_quantile
 from simstudy_tmle.reporting.summary.estimates import Estimates
-from simstudy_tmle.reporting.summary.groups import Sample
+from simstudy_tmle.reporting.summary.groups import GroupedValues
 from simstudy_tmle.reporting.summary.marks import tails_are_heavy
 from simstudy_tmle.reporting.summary.performance import Columns, measure
 
@@ -65,7 +65,7 @@ def _parts(estimates: Estimates, known: Columns) -> tuple[Columns, np.ndarray]:
     ]
     columns: Columns = {}
     for index, name in enumerate(PARTS):
-        influence = Sample(groups, np.where(absent, np.nan, influences[index] - influences[index + 1]))
+        influence = GroupedValues(groups, np.where(absent, np.nan, influences[index] - influences[index + 1]))
         part = np.where(np.isnan(known["coverage"] + known["sd"]), np.nan, shares[index] - shares[index + 1])
         columns |= measure(name, part, influence.mean_error)
     return columns, ratio
@@ -80,7 +80,7 @@ def _corrections(estimates: Estimates, known: Columns, errors: np.ndarray, width
     if (lacking := np.isnan(se) & ~np.isnan(widths)).any():  # an interval that comes with no standard error
         multiples = groups.spread(np.array([2 * normal_quantile(level) for level in estimates.level]))
         se[lacking] = (widths / multiples)[lacking]
-    variances = Sample(groups, se**2)
+    variances = GroupedValues(groups, se**2)
     model_se, median_se = np.sqrt(variances.mean), np.sqrt(variances.median)
     is_robust = np.asarray(tails_are_heavy(known)) | (model_se > SKEWED_ERRORS * median_se)
     is_robust &= (known["mad"] > 0) & (median_se > 0)
@@ -94,7 +94,7 @@ def _corrections(estimates: Estimates, known: Columns, errors: np.ndarray, width
     on_log_ratio = (standard**2 - variances.values / groups.spread(variances.mean)) / 2
     if is_robust.any():
         rows = groups.spread(is_robust)
-        log_se = Sample(groups, np.log(se))
+        log_se = GroupedValues(groups, np.log(se))
         on_log_se = ON_MEDIAN * groups.spread(log_se.iqr / 1.349) * np.sign(se - groups.spread(median_se))
         np.copyto(on_log_ratio, ON_LOG_MAD * np.sign(abs(standard) - normal_quantile(0.5)) - on_log_se, where=rows)
         np.copyto(on_bias, ON_MEDIAN * groups.spread(spread) * np.sign(on_bias), where=rows)

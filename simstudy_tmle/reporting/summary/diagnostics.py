@@ -7,7 +7,7 @@ import pandas as pd
 
 from simstudy_tmle.core.columns import EXTRA, TERMS
 from simstudy_tmle.reporting.summary.estimates import Estimates
-from simstudy_tmle.reporting.summary.groups import Groups, Sample
+from simstudy_tmle.reporting.summary.groups import GroupedValues, Groups
 from simstudy_tmle.reporting.summary.performance import Columns, measure, root
 
 # These contain the integral over the reference population, whose error all replicates share.
@@ -41,11 +41,11 @@ def extras(estimates: Estimates) -> Columns:
     return columns
 
 
-def _sample(estimates: Estimates, name: str) -> Sample:
-    return Sample(estimates.groups, estimates.kept(name))
+def _sample(estimates: Estimates, name: str) -> GroupedValues:
+    return GroupedValues(estimates.groups, estimates.kept(name))
 
 
-def _term(name: str, term: Sample, shared_error: np.ndarray | float) -> Columns:
+def _term(name: str, term: GroupedValues, shared_error: np.ndarray | float) -> Columns:
     root_n = np.sqrt(sample_sizes(term.groups))
     return {
         **measure(f"{name}_mean", term.mean, np.hypot(term.mean_error, shared_error)),
@@ -69,7 +69,7 @@ def _influence(estimates: Estimates) -> Columns:
         **measure("influence_gap_mean", gap.mean, gap.mean_error),
         **measure("influence_gap_sd", gap.sd, gap.sd_error),
         "influence_gap_iqr": gap.iqr,
-        **measure("influence_rmse", *root(Sample(gap.groups, estimates.kept("influence_rmse") ** 2))),
+        **measure("influence_rmse", *root(GroupedValues(gap.groups, estimates.kept("influence_rmse") ** 2))),
     }
 
 
@@ -84,10 +84,10 @@ def _updates(estimates: Estimates) -> Columns:
     groups = estimates.groups
     if "update_by_time" not in groups.rows.names:
         return {}
-    update = Sample(groups, _over_time(estimates, "update_by_time", np.fmax)).median
+    update = GroupedValues(groups, _over_time(estimates, "update_by_time", np.fmax)).median
     span = _over_time(estimates, "prediction_max_by_time", np.fmax)
     span -= _over_time(estimates, "prediction_min_by_time", np.fmin)
-    return {"max_update_median": update, "prediction_range_median": Sample(groups, span).median}
+    return {"max_update_median": update, "prediction_range_median": GroupedValues(groups, span).median}
 
 
 def _over_time(estimates: Estimates, name: str, combine: np.ufunc) -> np.ndarray:

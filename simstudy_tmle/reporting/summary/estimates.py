@@ -9,7 +9,7 @@ import numpy as np
 from simstudy_tmle.core.arrays import normal_quantile
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.language.functions import special
-from simstudy_tmle.reporting.summary.groups import Groups, Sample
+from simstudy_tmle.reporting.summary.groups import GroupedValues, Groups
 
 DEFAULT_LEVEL = 0.95
 USUAL_LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
@@ -43,8 +43,8 @@ class Estimates:
         self.truth = np.log(self.stated_truth, out=self.stated_truth.copy(), where=self.is_ratio)
         if self.truth_varies.any():
             by_row = self._on_scale("truth")
-            self.stated_truth = np.where(self.truth_varies, Sample(groups, stated).mean, self.stated_truth)
-            self.truth = np.where(self.truth_varies, Sample(groups, by_row).mean, self.truth)
+            self.stated_truth = np.where(self.truth_varies, GroupedValues(groups, stated).mean, self.stated_truth)
+            self.truth = np.where(self.truth_varies, GroupedValues(groups, by_row).mean, self.truth)
             self.drift = np.where(groups.spread(self.truth_varies), by_row - groups.spread(self.truth), 0.0)
 
     def _stored_level(self, asked: float | None) -> np.ndarray:
@@ -53,7 +53,9 @@ class Estimates:
         level = _constant(groups, "level", groups.numbers("level"))
         if "ci_lower" not in groups.rows.names or not np.isnan(level).any():
             return level
-        multiples = Sample(groups, (self._on_scale("ci_upper") - self._on_scale("ci_lower")) / (2 * self.kept("se")))
+        multiples = GroupedValues(
+            groups, (self._on_scale("ci_upper") - self._on_scale("ci_lower")) / (2 * self.kept("se"))
+        )
         for usual in USUAL_LEVELS:
             is_wald = (abs(multiples.median / normal_quantile(usual) - 1) < 0.004) & ~(multiples.sd > 0.01)
             level[np.isnan(level) & is_wald] = usual

@@ -10,13 +10,13 @@ import pandas as pd
 
 from simstudy_tmle.core.columns import RESERVED, free_name
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.reporting.summary.rows import Rows
+from simstudy_tmle.reporting.summary.rows import StoredRows
 
 
 class Groups:
     """The rows that share their keys. Groups are in order of first appearance; each is a slice of a column."""
 
-    def __init__(self, rows: Rows, keys: Sequence[str]) -> None:
+    def __init__(self, rows: StoredRows, keys: Sequence[str]) -> None:
         self.rows = rows
         group, self.keys = _group_numbers(rows, keys)
         self.sizes = np.bincount(group)
@@ -90,7 +90,7 @@ class Groups:
             )
 
 
-def _group_numbers(rows: Rows, keys: Sequence[str]) -> tuple[np.ndarray, pd.DataFrame]:
+def _group_numbers(rows: StoredRows, keys: Sequence[str]) -> tuple[np.ndarray, pd.DataFrame]:
     group = np.zeros(rows.count, dtype=np.int64)
     labels: dict[str, pd.Index] = {}
     for key in keys:
@@ -105,7 +105,7 @@ def _group_numbers(rows: Rows, keys: Sequence[str]) -> tuple[np.ndarray, pd.Data
     return group, pd.DataFrame(labels)
 
 
-class Sample:
+class GroupedValues:
     """One arranged column, without its NaNs. Each statistic has one entry per group, NaN where it is undefined."""
 
     def __init__(self, groups: Groups, values: np.ndarray) -> None:

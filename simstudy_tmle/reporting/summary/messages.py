@@ -5,10 +5,10 @@ from __future__ import annotations
 import pandas as pd
 
 from simstudy_tmle.core.selection import Where
-from simstudy_tmle.reporting.summary.rows import Rows
+from simstudy_tmle.reporting.summary.rows import StoredRows
 
 
-def messages(rows: Rows, keys: list[str], only: Where) -> pd.DataFrame:
+def messages(rows: StoredRows, keys: list[str], only: Where) -> pd.DataFrame:
     """Status, estimator, message and `count`, with the keys and replicate of the first such row. Failures first."""
     troubled = ~rows.equals("status", "ok")
     for key, values in only.items():

@@ -7,7 +7,7 @@ import pandas as pd
 
 from simstudy_tmle.core.arrays import normal_quantile
 from simstudy_tmle.reporting.summary.estimates import Estimates
-from simstudy_tmle.reporting.summary.groups import Groups, Sample
+from simstudy_tmle.reporting.summary.groups import GroupedValues, Groups
 
 Columns = dict[str, np.ndarray]
 
@@ -20,7 +20,7 @@ def measure(name: str, value: np.ndarray, error: np.ndarray) -> Columns:
 
 
 def performance(estimates: Estimates, reference: object) -> Columns:
-    sample = Sample(estimates.groups, estimates.values)
+    sample = GroupedValues(estimates.groups, estimates.values)
     return {
         **_bias(estimates, sample),
         **measure("sd", sample.sd, sample.sd / np.sqrt(2 * (sample.count - 1))),
@@ -32,7 +32,7 @@ def performance(estimates: Estimates, reference: object) -> Columns:
     }
 
 
-def _bias(estimates: Estimates, sample: Sample) -> Columns:
+def _bias(estimates: Estimates, sample: GroupedValues) -> Columns:
     bias = sample.mean - estimates.truth
     # A truth of zero is computed as rounding or integration noise, and dividing by that means nothing.
     noise = 4 * estimates.scaled_truth_error
@@ -43,8 +43,8 @@ def _bias(estimates: Estimates, sample: Sample) -> Columns:
     }
 
 
-def _standard_errors(estimates: Estimates, sample: Sample) -> Columns:
-    variance = Sample(estimates.groups, estimates.kept("se") ** 2)
+def _standard_errors(estimates: Estimates, sample: GroupedValues) -> Columns:
+    variance = GroupedValues(estimates.groups, estimates.kept("se") ** 2)
     model_se, error = root(variance)
     ratio = model_se / np.where(sample.sd > 0, sample.sd, np.nan)
     ratio_error = np.sqrt((error / sample.sd) ** 2 + ratio**2 / (2 * (sample.count - 1)))
@@ -52,17 +52,17 @@ def _standard_errors(estimates: Estimates, sample: Sample) -> Columns:
 
 
 def _squared_errors(estimates: Estimates) -> Columns:
-    squares = Sample(estimates.groups, estimates.errors() ** 2)
+    squares = GroupedValues(estimates.groups, estimates.errors() ** 2)
     return {**measure("mse", squares.mean, squares.mean_error), **measure("rmse", *root(squares))}
 
 
-def root(squares: Sample) -> tuple[np.ndarray, np.ndarray]:
+def root(squares: GroupedValues) -> tuple[np.ndarray, np.ndarray]:
     """The root of a mean of squares, and its error by the delta method."""
     value = np.sqrt(squares.mean)
     return value, squares.mean_error / np.where(value > 0, 2 * value, 1)
 
 
-def _intervals(estimates: Estimates, sample: Sample) -> Columns:
+def _intervals(estimates: Estimates, sample: GroupedValues) -> Columns:
     groups = estimates.groups
     lower, upper = estimates.intervals()
     present = ~(np.isnan(lower) | np.isnan(upper))
@@ -81,7 +81,7 @@ def _intervals(estimates: Estimates, sample: Sample) -> Columns:
     columns: Columns = {}
     for name, share in shares.items():
         columns |= measure(name, share, np.sqrt(share * (1 - share) / count))
-    width = Sample(groups, np.subtract(upper, lower, out=upper))
+    width = GroupedValues(groups, np.subtract(upper, lower, out=upper))
     return {**columns, **measure("ci_width", width.mean, width.mean_error), "intervals": count}
 
 
@@ -101,7 +101,7 @@ def _partners(keys: pd.DataFrame, reference: object) -> np.ndarray:
     return np.where(is_reference, -1, first_in_setting(keys, is_reference))
 
 
-def _relative_precision(sample: Sample, partner: np.ndarray) -> Columns:
+def _relative_precision(sample: GroupedValues, partner: np.ndarray) -> Columns:
     ratio = np.where((partner >= 0) & (sample.sd > 0), (sample.sd[partner] / sample.sd) ** 2, np.nan)
     correlation = _correlation(sample.groups, sample.values, partner) if (partner >= 0).any() else np.nan
     error = 200 * ratio * np.sqrt(np.maximum(1 - correlation**2, 0) / (sample.count - 1))
@@ -112,14 +112,14 @@ def _correlation(groups: Groups, values: np.ndarray, partner: np.ndarray) -> np.
     """Between each group and its partner, over the replicates that both have."""
     theirs = groups.paired(values, partner)
     theirs[np.isnan(values)] = np.nan
-    first, second = Sample(groups, np.where(np.isnan(theirs), np.nan, values)), Sample(groups, theirs)
+    first, second = GroupedValues(groups, np.where(np.isnan(theirs), np.nan, values)), GroupedValues(groups, theirs)
     products = first.deviations()
     products *= second.deviations()
-    return Sample(groups, products).mean * first.count / (first.count - 1) / (first.sd * second.sd)
+    return GroupedValues(groups, products).mean * first.count / (first.count - 1) / (first.sd * second.sd)
 
 
-def _shape(estimates: Estimates, sample: Sample) -> Columns:
-    distances = Sample(sample.groups, abs(sample.values - sample.groups.spread(sample.median)))
+def _shape(estimates: Estimates, sample: GroupedValues) -> Columns:
+    distances = GroupedValues(sample.groups, abs(sample.values - sample.groups.spread(sample.median)))
     return {
         "median_bias": sample.median - estimates.truth,
         "mad": MAD_FACTOR * distances.median,

@@ -18,7 +18,7 @@ BATCH_ROWS = 1 << 17
 LARGEST_COPIED_BYTES = 1 << 25
 
 
-class Rows(ABC):
+class StoredRows(ABC):
     names: list[str]
     count: int
 
@@ -31,8 +31,10 @@ class Rows(ABC):
     def numbers(self, name: str) -> np.ndarray:
         """A numeric column with NaN for what is missing, be that a cell or the whole column."""
         values = np.full(self.count, np.nan)
+        if name not in self.names:
+            return values
         start = 0
-        for batch in self.batches(name) if name in self.names else ():
+        for batch in self.batches(name):
             if batch.null_count < len(batch):
                 values[start : start + len(batch)] = batch.to_numpy(zero_copy_only=False)
             start += len(batch)
@@ -45,8 +47,10 @@ class Rows(ABC):
 
     def by_time(self, name: str) -> Iterator[tuple[int, np.ndarray]]:
         """A column of lists in pieces: the first row's position, and a (row, time) matrix padded with NaN."""
+        if name not in self.names:
+            return
         start = 0
-        for batch in self.batches(name) if name in self.names else ():
+        for batch in self.batches(name):
             if batch.null_count < len(batch) and len(values := batch.flatten()):
                 lengths = batch.value_lengths().fill_null(0).to_numpy()
                 matrix = np.full((len(batch), lengths.max()), np.nan)
@@ -55,7 +59,7 @@ class Rows(ABC):
             start += len(batch)
 
 
-class FrameRows(Rows):
+class FrameRows(StoredRows):
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
         self.names = list(frame.columns)
@@ -76,7 +80,7 @@ class FrameRows(Rows):
             raise InputError(f"the column '{name}' must hold numbers: {error}") from None
 
 
-class TableRows(Rows):
+class TableRows(StoredRows):
     def __init__(self, table: pa.Table) -> None:
         self._table = table
         self.names = table.column_names
@@ -95,7 +99,7 @@ class TableRows(Rows):
         pq.write_table(self._table, path, compression="zstd")
 
 
-class ParquetRows(Rows):
+class ParquetRows(StoredRows):
     """The file as it is now: a later run into the same folder does not change what this object reads."""
 
     def __init__(self, path: Path) -> None:

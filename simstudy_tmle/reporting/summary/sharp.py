@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy_tmle.reporting.summary.diagnostics import sample_sizes
 from simstudy_tmle.reporting.summary.estimates import Estimates
-from simstudy_tmle.reporting.summary.groups import Groups, Sample
+from simstudy_tmle.reporting.summary.groups import GroupedValues, Groups
 from simstudy_tmle.reporting.summary.performance import Columns, first_in_setting, measure
 
 FEWEST_REPLICATES = 50
@@ -29,7 +29,7 @@ def sharp(estimates: Estimates, plain: Columns) -> Columns:
     if "linear_term" not in groups.rows.names:
         return {}
     linear = estimates.kept("linear_term")
-    trusted = _is_trusted(estimates, Sample(groups, linear), plain)
+    trusted = _is_trusted(estimates, GroupedValues(groups, linear), plain)
     bias, bias_error, mse, mse_error = np.full((4, len(groups)), np.nan)
     if trusted.any():
         controls, shared = _controls(estimates, linear, plain)
@@ -47,7 +47,7 @@ def sharp(estimates: Estimates, plain: Columns) -> Columns:
     return measure("bias_sharp", bias, bias_error) | measure("rmse_sharp", rmse, mse_error / (2 * rmse))
 
 
-def _is_trusted(estimates: Estimates, linear: Sample, plain: Columns) -> np.ndarray:
+def _is_trusted(estimates: Estimates, linear: GroupedValues, plain: Columns) -> np.ndarray:
     """Dependent rows and truths that vary have no linear term, and a failure leaves a gap in it."""
     groups = estimates.groups
     trusted = (linear.count == groups.sizes) & (groups.sizes >= FEWEST_REPLICATES) & ~estimates.truth_varies
@@ -71,7 +71,7 @@ def _controls(estimates: Estimates, linear: np.ndarray, plain: Columns) -> tuple
     square -= np.nan_to_num(groups.numbers("linear_term_error")) ** 2
     held_out = _lent(groups, estimates.kept("held_out_term"))
     for control, unit in ((square, plain["sd"] ** 2), (held_out, plain["sd"])):
-        sample = Sample(groups, control)
+        sample = GroupedValues(groups, control)
         control[groups.spread((sample.count < groups.sizes) | ~(sample.sd > 1e-8 * unit))] = 0.0
     shared = [np.zeros(len(groups)), groups.largest(2 * sd * sd_error), plain.get("reference_error", 0 * plain["sd"])]
     return [linear, square, held_out], np.nan_to_num(np.column_stack(shared))
@@ -79,7 +79,7 @@ def _controls(estimates: Estimates, linear: np.ndarray, plain: Columns) -> tuple
 
 def _lent(groups: Groups, control: np.ndarray) -> np.ndarray:
     """An estimator that lacks a control takes that of another in its setting, which saw the same data."""
-    has_it = Sample(groups, control).count == groups.sizes
+    has_it = GroupedValues(groups, control).count == groups.sizes
     if has_it.all() or not has_it.any():
         return control
     return groups.paired(control, np.where(has_it, np.arange(len(groups)), first_in_setting(groups.keys, has_it)))

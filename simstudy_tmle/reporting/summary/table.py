@@ -15,7 +15,7 @@ from simstudy_tmle.reporting.summary.diagnostics import diagnostics, extras
 from simstudy_tmle.reporting.summary.estimates import Estimates
 from simstudy_tmle.reporting.summary.groups import Groups
 from simstudy_tmle.reporting.summary.performance import performance
-from simstudy_tmle.reporting.summary.rows import FrameRows, Rows
+from simstudy_tmle.reporting.summary.rows import FrameRows, StoredRows
 from simstudy_tmle.reporting.summary.sharp import sharp
 
 REQUIRED = ("estimator", "replicate", "truth", "estimate")
@@ -139,7 +139,7 @@ def _check_truths(rows: pd.DataFrame, keys: list[str], settings: int) -> None:
             raise InputError(f"'truth' is not the same for all values of '{name}'; name that column in `by`")
 
 
-def _check_values(rows: Rows) -> None:
+def _check_values(rows: StoredRows) -> None:
     estimate, truth, se, level, lower, upper = map(rows.numbers, ("estimate", "truth", "se", "level", *LIMITS))
     faults = {
         "an infinite estimate (make it NaN to count it as failed)": np.isinf(estimate),

@@ -7,7 +7,7 @@ import pandas as pd
 from simstudy_tmle.reporting.summary.marks import marks_among
 from simstudy_tmle.reporting.summary.summarised import Summarised
 from simstudy_tmle.reporting.tables.contents import caption, footnotes, marked, varying_keys
-from simstudy_tmle.reporting.tables.layout import NOTES, Cell, Column, Table
+from simstudy_tmle.reporting.tables.layout import NOTES, Table, TableCell, TableColumn
 from simstudy_tmle.reporting.tables.rounding import MISSING
 
 DECIMALS = {
@@ -27,7 +27,7 @@ def digest_table(results: Summarised) -> Table:
     groups = dict(iter(summary.groupby(keys, sort=False)))
     rows = pd.DataFrame([_row(cells) for cells in groups.values()])
     columns = [
-        Column((), str(name), list(map(Cell, rows[name])))
+        TableColumn((), str(name), list(map(TableCell, rows[name])))
         for name in rows
         if name not in ("failed", NOTES) or not rows[name].isin(["", "0"]).all()
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from simstudy_tmle.reporting.tables.layout import NOTES, SHARES, WORDS, Cell, Column, Table
+from simstudy_tmle.reporting.tables.layout import NOTES, SHARES, WORDS, Table, TableCell, TableColumn
 from simstudy_tmle.reporting.tables.markup import spans
 from simstudy_tmle.reporting.tables.rounding import MISSING
 
@@ -94,11 +94,11 @@ def _line(cells: list[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _cell(column: Column, row: int) -> str:
+def _cell(column: TableColumn, row: int) -> str:
     cell = column.cells[row]
     if column.measure.startswith((NOTES, *WORDS)):
         return escape(cell.value)
-    text = str(Cell(_number(cell.value), _number(cell.error)))
+    text = str(TableCell(_number(cell.value), _number(cell.error)))
     lacks_error = column.measure in SHARES and cell.value and not cell.error
     if lacks_error and (widest := max((other.error for other in column.cells), key=len)):
         text += rf"\phantom{{ ({_number(widest)})}}"  # so that it lines up with the shares that have one

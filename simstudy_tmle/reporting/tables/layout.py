@@ -49,7 +49,7 @@ USUAL = Look()
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     value: str = ""
     error: str = ""
 
@@ -58,12 +58,12 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     """`group` has the labels of the keys that go across."""
 
     group: tuple[str, ...]
     measure: str
-    cells: list[Cell]
+    cells: list[TableCell]
     label: str = ""
 
     @property
@@ -75,7 +75,7 @@ class Column:
 class Table:
     down: list[str]
     stubs: list[tuple[str, ...]]
-    columns: list[Column]
+    columns: list[TableColumn]
     caption: str = ""
     footnotes: list[str] = field(default_factory=list)
 
@@ -106,33 +106,35 @@ def arrange(
     """Measures in `bare` are rounded by their Monte Carlo error but do not show it."""
     stubs, row_of = positions(summary, down)
     groups, group_of = positions(summary, across)
-    grid = {(group, measure): [Cell()] * len(stubs) for group in range(len(groups)) for measure in measures}
+    grid = {(group, measure): [TableCell()] * len(stubs) for group in range(len(groups)) for measure in measures}
     for measure in measures:
         shows_error = look.errors and measure not in bare
         for row, group, cell in zip(row_of, group_of, _cells(summary, measure, look.decimals), strict=True):
-            grid[group, measure][row] = cell if shows_error else Cell(cell.value)
+            grid[group, measure][row] = cell if shows_error else TableCell(cell.value)
     columns = [
-        Column(tuple(map(labels.heading, across, groups[group])), measure, cells, label(labels.texts.get(measure, "")))
+        TableColumn(
+            tuple(map(labels.heading, across, groups[group])), measure, cells, label(labels.texts.get(measure, ""))
+        )
         for (group, measure), cells in grid.items()
         if measure not in ("failed", "warned", NOTES) or any(cell.value not in ("", "0") for cell in cells)
     ]
     return Table(list(map(labels, down)), [tuple(map(labels, stub)) for stub in stubs], columns)
 
 
-def _cells(summary: pd.DataFrame, measure: str, decimals: int | None) -> list[Cell]:
+def _cells(summary: pd.DataFrame, measure: str, decimals: int | None) -> list[TableCell]:
     if measure.startswith((*TERMS, "nonlinear_term")) or measure in ("bias", "bias_sharp"):
         summary = _without_rounding_error(summary, measure)
     values = summary[measure].tolist()
     if measure in (*COUNTS, NOTES, "level") or measure.startswith(WORDS):
-        return [Cell(label(value)) for value in values]
+        return [TableCell(label(value)) for value in values]
     errors = summary.get(f"{measure}_mcse", pd.Series(math.nan, summary.index)).tolist()
     if measure in SHARES:
         return list(map(share_cell, values, errors, summary["intervals"], [decimals] * len(values)))
     if decimals is not None:
-        return [Cell(*at_decimals(value, error, decimals)) for value, error in zip(values, errors, strict=True)]
+        return [TableCell(*at_decimals(value, error, decimals)) for value, error in zip(values, errors, strict=True)]
     if measure == "truth":
-        return [Cell(truth_text(*pair)) for pair in zip(values, summary["truth_error"], strict=True)]
-    return [Cell(*with_error(*pair)) for pair in zip(values, errors, strict=True)]
+        return [TableCell(truth_text(*pair)) for pair in zip(values, summary["truth_error"], strict=True)]
+    return [TableCell(*with_error(*pair)) for pair in zip(values, errors, strict=True)]
 
 
 def _without_rounding_error(summary: pd.DataFrame, measure: str) -> pd.DataFrame:
@@ -141,12 +143,12 @@ def _without_rounding_error(summary: pd.DataFrame, measure: str) -> pd.DataFrame
     return summary[names].mask(is_noise, 0.0, axis=0)
 
 
-def share_cell(share: float, error: float, count: int, decimals: int | None = None) -> Cell:
+def share_cell(share: float, error: float, count: int, decimals: int | None = None) -> TableCell:
     """The formula gives a share of 0 or 1 no error, though it has one. It then gets the digits of one miss."""
     if share in (0, 1):
         digits = max(2, math.ceil(math.log10(count))) if decimals is None else decimals
-        return Cell(f"{share:.{digits}f}")
-    return Cell(*with_error(share, error)) if decimals is None else Cell(*at_decimals(share, error, decimals))
+        return TableCell(f"{share:.{digits}f}")
+    return TableCell(*with_error(share, error)) if decimals is None else TableCell(*at_decimals(share, error, decimals))
 
 
 def truth_text(truth: float, error: float) -> str:

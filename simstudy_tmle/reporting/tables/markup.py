@@ -6,7 +6,7 @@ import html
 import re
 from itertools import groupby
 
-from simstudy_tmle.reporting.tables.layout import NOTES, Column, Table
+from simstudy_tmle.reporting.tables.layout import NOTES, Table, TableColumn
 
 
 def markdown_text(table: Table) -> str:
@@ -27,7 +27,7 @@ def _markdown(text: str) -> str:
     return html.escape(escaped, quote=False)
 
 
-def spans(columns: list[Column]) -> list[list[tuple[str, int]]]:
+def spans(columns: list[TableColumn]) -> list[list[tuple[str, int]]]:
     """For each key that goes across, its labels and the number of columns under each."""
     depth = len(columns[0].group) if columns else 0
     return [

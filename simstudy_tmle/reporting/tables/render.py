@@ -9,7 +9,7 @@ from simstudy_tmle.reporting.summary.summarised import Summarised
 from simstudy_tmle.reporting.tables.contents import Names, chosen_measures, details_table, performance_table, place_keys
 from simstudy_tmle.reporting.tables.labels import Labels
 from simstudy_tmle.reporting.tables.latex import latex_text
-from simstudy_tmle.reporting.tables.layout import NOTES, USUAL, Cell, Column, Look, Table, positions
+from simstudy_tmle.reporting.tables.layout import NOTES, USUAL, Look, Table, TableCell, TableColumn, positions
 from simstudy_tmle.reporting.tables.markup import markdown_text
 from simstudy_tmle.reporting.tables.rounding import label
 from simstudy_tmle.reporting.tables.spreadsheet import csv_text
@@ -59,9 +59,9 @@ def render_sizes(sizes: pd.DataFrame, target: float, labels: Labels, format: str
     *keys, n, lower, upper, note = sizes.columns
     keys = [key for key in keys if key in ("estimator", "estimand") or sizes[key].nunique() > 1]
     marks = {text: str(number) for number, text in enumerate(filter(None, sizes[note].unique()), 1)}
-    columns = [Column((), name, [Cell(label(value)) for value in sizes[name]]) for name in (n, lower, upper)]
+    columns = [TableColumn((), name, [TableCell(label(value)) for value in sizes[name]]) for name in (n, lower, upper)]
     if marks:
-        columns.append(Column((), NOTES, [Cell(marks.get(text, "")) for text in sizes[note]]))
+        columns.append(TableColumn((), NOTES, [TableCell(marks.get(text, "")) for text in sizes[note]]))
     stubs = [tuple(map(labels, row)) for row in sizes[keys].itertuples(index=False)]
     footnotes = ["n lower and n upper are a 95% Monte Carlo interval.", *(f"{marks[text]}: {text}." for text in marks)]
     caption = f"Sample sizes for a power of {target:g}"

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from itertools import groupby
 
-from simstudy_tmle.reporting.tables.layout import NOTES, Cell, Column, Table
+from simstudy_tmle.reporting.tables.layout import NOTES, Table, TableCell, TableColumn
 from simstudy_tmle.reporting.tables.rounding import shortened
 
 WIDTH = 100
@@ -73,7 +73,7 @@ def _stub_block(table: Table, index: int, headers: int) -> Block:
     return _aligned(lines, right=table.down[index] == "n")
 
 
-def _group(columns: list[Column]) -> list[Block]:
+def _group(columns: list[TableColumn]) -> list[Block]:
     """Columns under the same labels stay together, in as few blocks as fit beside the widest stub."""
     blocks = [_aligned([column.title, *_cell_lines(column)], right=column.measure != NOTES) for column in columns]
     if not columns[0].group:
@@ -83,7 +83,7 @@ def _group(columns: list[Column]) -> list[Block]:
     return [_aligned([*labels, *map(GAP.join, zip(*panel, strict=True))]) for panel in _panels(blocks, room)]
 
 
-def _cell_lines(column: Column) -> list[str]:
+def _cell_lines(column: TableColumn) -> list[str]:
     if column.measure == NOTES:
         return [cell.value for cell in column.cells]
     # The decimal points line up, although each value has its own number of digits.
@@ -91,7 +91,7 @@ def _cell_lines(column: Column) -> list[str]:
     return list(map(str.__add__, _aligned(list(wholes), right=True), _aligned(list(rests))))
 
 
-def _split_at_point(cell: Cell) -> tuple[str, str]:
+def _split_at_point(cell: TableCell) -> tuple[str, str]:
     whole = re.split(r"[.e]", cell.value)[0]
     return whole, str(cell)[len(whole) :]
 

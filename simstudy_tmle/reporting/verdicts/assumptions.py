@@ -40,7 +40,7 @@ def method_bias(case: Case) -> Reason | None:
             ". A coefficient equals the estimand only under a right model in which the effect is the same in all "
             "rows, and an adjusted odds ratio is not the marginal one even then"
         )
-        return Reason("coefficient", text, "Try gcomp with the same model, which averages its predictions.")
+        return Reason("coefficient", text, "Try gcomp, which averages the predictions, or aipw if the model is wrong.")
     if method == "stratification":
         text = ". Confounding is left within each subclass at any n, and more if the propensity model is wrong"
         return Reason("subclasses", text, "Try more subclasses, or aipw.")
@@ -70,10 +70,12 @@ def dependent_rows(case: Case) -> Reason | None:
 
 
 def balanced_rows(case: Case) -> Reason | None:
-    if not (case.evidence.fact(case.cell, "is_stratified") and _setting(case, "design") == "ignore"):
-        return None
     text = ". They ignore that allocation within strata balances the arms, which lowers the variance"
-    return Reason("strata", text, "Leave out design: ignore, or adjust for the strata.")
+    if case.evidence.fact(case.cell, "is_stratified") and _setting(case, "design") == "ignore":
+        return Reason("strata", text, "Leave out design: ignore, or adjust for the strata.")
+    if case.evidence.has_unnamed_strata():
+        return Reason("strata", text, "Name the strata under roles.strata, or adjust for them.")
+    return None
 
 
 def fixed_statistics(case: Case) -> Reason | None:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simstudy_tmle.reporting.verdicts.evidence import Cell, Evidence, Rate
+from simstudy_tmle.reporting.verdicts.evidence import Evidence, Rate, SummaryRow
 
 ROLES = ("outcome", "propensity")
 
@@ -27,8 +27,8 @@ class Case:
     """The worst cell of a series, with all the `cells` from the smallest n."""
 
     evidence: Evidence
-    cell: Cell
-    cells: list[Cell]
+    cell: SummaryRow
+    cells: list[SummaryRow]
     improves: bool
 
     @cached_property
@@ -38,19 +38,27 @@ class Case:
     def roles(self, *verdicts: str) -> list[str]:
         return [role for role, rate in self.rates.items() if rate.verdict in verdicts]
 
+    def name(self, role: str) -> str:
+        """The key that a user would mend. `propensity` stands for every model of the weights."""
+        keys = [model["key"] for model in self.evidence.fact(self.cell, "models", ()) if model["key"] != "outcome"]
+        if role == "outcome" or not keys:
+            return role
+        return "instrument" if "instrument" in keys else " or ".join(dict.fromkeys(keys))
+
     @property
     def fits(self) -> str:
         """What the fits' errors do as n grows, as a clause; empty if that is not known."""
         stalled, good = self.roles("stalls"), self.roles("converges", "exact")
         if len(stalled) == 2:
-            return "neither the outcome fit nor the propensity fit converges"
+            return f"neither the outcome fit nor the {self.name('propensity')} fit converges"
         if len(good) == 2:
             return "both fits converge"
-        clauses = [f"the {role} fit does not converge" for role in stalled]
+        clauses = [f"the {self.name(role)} fit does not converge" for role in stalled]
         clauses += [
-            f"the {role} fit's error falls only as n^{self.rates[role].slope:.2f}" for role in self.roles("slow")
+            f"the {self.name(role)} fit's error falls only as n^{self.rates[role].slope:.2f}"
+            for role in self.roles("slow")
         ]
-        clauses += [f"the {role} fit {'does' if stalled else 'converges'}" for role in good]
+        clauses += [f"the {self.name(role)} fit {'does' if stalled else 'converges'}" for role in good]
         return ", and ".join(clauses)
 
     def because(self, text: str) -> str:

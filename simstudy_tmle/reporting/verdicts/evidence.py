@@ -31,7 +31,7 @@ MEASURES = """replicates failed intervals level coverage coverage_mcse coverage_
 GLM_CONVERGES, LEARNER_CONVERGES, LEARNER_IS_FAST = -0.3, -0.07, -0.3
 AUTOMATIC_FOLDS = 3  # the numerical version from which flexible learners are cross-fitted unless `folds` is written
 
-Cell = SimpleNamespace  # one row of the summary: MEASURES, `n`, `group`, `setting` and a few derived facts
+SummaryRow = SimpleNamespace  # one row of the summary: MEASURES, `n`, `group`, `setting` and a few derived facts
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Evidence:
         columns |= {"n": summary["n"].tolist(), "group": summary.index.tolist()}
         columns["analysis"] = results.analyses()
         columns["setting"] = summary[self.keys].to_dict("records")
-        self.cells = [Cell(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
-        self._beside: dict[Any, list[Cell]] = defaultdict(list)
+        self.cells = [SummaryRow(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+        self._beside: dict[Any, list[SummaryRow]] = defaultdict(list)
         for cell in self.cells:
             self._beside[_place(cell)].append(cell)
             bias, cell.spread = cell.bias if math.isnan(cell.bias_sharp) else cell.bias_sharp, cell.sd
@@ -66,18 +66,18 @@ class Evidence:
             cell.fails = isinstance(cell.coverage_cause, str) and cell.coverage_cause != "none"
         self._columns: dict[str, np.ndarray] = {}
 
-    def series(self) -> Iterator[list[Cell]]:
+    def series(self) -> Iterator[list[SummaryRow]]:
         """The cells that differ only in n, from the smallest."""
         by_setting = defaultdict(list)
         for cell in self.cells:
             by_setting[tuple(cell.setting.values())].append(cell)
         return (sorted(cells, key=lambda cell: cell.n) for cells in by_setting.values())
 
-    def rivals(self, cell: Cell) -> list[Cell]:
+    def rivals(self, cell: SummaryRow) -> list[SummaryRow]:
         """The other estimators on the same data and models."""
         return [other for other in self._beside[_place(cell)] if other is not cell]
 
-    def rate(self, cells: list[Cell], role: str) -> Rate:
+    def rate(self, cells: list[SummaryRow], role: str) -> Rate:
         """From the largest n and the largest that is at most half of it, since small samples exaggerate the fall."""
         last = cells[-1]
         errors = {cell.n: getattr(cell, f"{role}_error") for cell in cells}
@@ -94,7 +94,7 @@ class Evidence:
             return Rate("converges", slope)
         return Rate("slow" if slope < LEARNER_CONVERGES else "stalls", slope)
 
-    def is_flexible(self, cell: Cell, role: str) -> bool:
+    def is_flexible(self, cell: SummaryRow, role: str) -> bool:
         if cell.analysis:
             return any(model["is_flexible"] for model in cell.analysis["models"] if _role(model["key"]) == role)
         written = self._written(cell, role)
@@ -103,23 +103,23 @@ class Evidence:
         is_object = bool(re.search(r"\b[A-Z]\w+[a-z]\w*\(", repr(written)))
         return is_object or not words.isdisjoint({"sklearn", *learners, *self.results.manifest.get("plugins", ())})
 
-    def may_overfit(self, cell: Cell) -> bool:
+    def may_overfit(self, cell: SummaryRow) -> bool:
         """Whether a flexible learner predicts the rows that it was fitted on."""
         default = "auto" if self.results.manifest.get("numerical_version", 0) >= AUTOMATIC_FOLDS else 1
         is_flexible = any(self.is_flexible(cell, role) for role in ("outcome", "propensity"))
         return is_flexible and str(self.setting(cell, "folds") or default) == "1"
 
-    def fits_weights(self, cell: Cell) -> bool:
+    def fits_weights(self, cell: SummaryRow) -> bool:
         """Whether a model of the weights is fitted, and not known."""
         if cell.analysis:
             return any(model["is_fitted"] for model in cell.analysis["models"] if model["key"] != "outcome")
         return not re.search("oracle|known", repr(self._written(cell, "propensity")).lower())
 
-    def setting(self, cell: Cell, name: str) -> Any:
+    def setting(self, cell: SummaryRow, name: str) -> Any:
         """None if it is not in force, or in older results if it was not written."""
         return cell.analysis["settings"].get(name) if cell.analysis else self._written(cell, name)
 
-    def fact(self, cell: Cell, name: str, otherwise: Any = False) -> Any:
+    def fact(self, cell: SummaryRow, name: str, otherwise: Any = False) -> Any:
         """An entry of the analysis's record, which older results lack."""
         return cell.analysis[name] if cell.analysis else otherwise
 
@@ -130,13 +130,17 @@ class Evidence:
         )
         return bool(is_shared) and not (self._study.get("roles") or {}).get("cluster")
 
+    def has_unnamed_strata(self) -> bool:
+        is_stratified = re.search(r"allocate\([^']*\bby *=", repr(self._study.get("dgp")).lower())
+        return bool(is_stratified) and not (self._study.get("roles") or {}).get("strata")
+
     def uses_sample_statistics(self) -> bool:
         return bool(re.search(rf"\b({'|'.join(STATISTICS)})\(", repr(self._study.get("dgp")).lower()))
 
     def selects_rows(self) -> bool:
         return bool((self._study.get("dgp") or {}).get("keep"))
 
-    def method(self, cell: Cell) -> str:
+    def method(self, cell: SummaryRow) -> str:
         """The name of a built-in method, and empty for a plugin."""
         name = self._text(cell, "method")
         return "" if self.fact(cell, "is_plugin", name in self.results.manifest.get("plugins", ())) else name
@@ -144,22 +148,22 @@ class Evidence:
     def hides_variables(self) -> bool:
         return bool((self._study.get("roles") or {}).get("hidden"))
 
-    def se_method(self, cell: Cell) -> str:
+    def se_method(self, cell: SummaryRow) -> str:
         return self._text(cell, "se_method")
 
-    def _text(self, cell: Cell, name: str) -> str:
+    def _text(self, cell: SummaryRow, name: str) -> str:
         if name not in self._columns:
             self._columns[name] = self.results.rows.column(name).array
         return str(self._columns[name][self.results.groups.positions(cell.group)[0]])
 
-    def values(self, cell: Cell, name: str) -> np.ndarray:
+    def values(self, cell: SummaryRow, name: str) -> np.ndarray:
         """A column of the cell's rows. `error` is estimate − truth."""
         if name not in self._columns:
             groups = self.results.groups
             self._columns[name] = Estimates(groups).errors() if name == "error" else groups.numbers(name)
         return self._columns[name][self.results.groups.slice(cell.group)]
 
-    def correlation(self, cell: Cell, first: str, second: str) -> float:
+    def correlation(self, cell: SummaryRow, first: str, second: str) -> float:
         pair = np.array([self.values(cell, first), self.values(cell, second)])
         pair = pair[:, np.isfinite(pair).all(axis=0)]
         return float(np.corrcoef(pair)[0, 1]) if pair.shape[1] > 9 and pair.std(axis=1).all() else math.nan
@@ -172,7 +176,7 @@ class Evidence:
             return {}
         return data if isinstance(data, dict) else {}
 
-    def _written(self, cell: Cell, setting: str) -> list[Any] | Any:
+    def _written(self, cell: SummaryRow, setting: str) -> list[Any] | Any:
         """A setting of the study file, from the estimator, the scenario or `analysis`."""
         for section, key in (("estimators", "estimator"), ("scenarios", "scenario")):
             entries = self._study.get(section)
@@ -187,5 +191,5 @@ def _role(key: str) -> str:
     return "outcome" if key == "outcome" else "propensity"
 
 
-def _place(cell: Cell) -> tuple[Any, ...]:
+def _place(cell: SummaryRow) -> tuple[Any, ...]:
     return cell.n, *(value for key, value in cell.setting.items() if key != "estimator")

@@ -12,7 +12,7 @@ import numpy as np
 from simstudy_tmle.reporting.summary.summarised import Summarised
 from simstudy_tmle.reporting.tables.labels import listed
 from simstudy_tmle.reporting.tables.terminal import wrap
-from simstudy_tmle.reporting.verdicts.evidence import Cell, Evidence
+from simstudy_tmle.reporting.verdicts.evidence import Evidence, SummaryRow
 from simstudy_tmle.reporting.verdicts.findings import Finding, findings_of
 
 MOST_NAMED = 6
@@ -76,7 +76,7 @@ def _span(shares: list[float]) -> str:
     return " to ".join(dict.fromkeys(f"{share:.2f}" for share in (min(shares), max(shares))))
 
 
-def _named(cells: list[Cell], varying: list[str], evidence: Evidence) -> str:
+def _named(cells: list[SummaryRow], varying: list[str], evidence: Evidence) -> str:
     """Where the settings follow no short pattern, each estimator's are counted."""
     labels, keys = evidence.results.labels, ["estimator", *(key for key in varying if key != "estimator")]
     settings, everyone = ([cell.setting for cell in each] for each in (cells, evidence.cells))
@@ -91,7 +91,7 @@ def _named(cells: list[Cell], varying: list[str], evidence: Evidence) -> str:
     return listed(counts, MOST_NAMED)
 
 
-def _the_rest(cells: list[Cell], findings: list[Finding], varying: list[str], evidence: Evidence) -> str:
+def _the_rest(cells: list[SummaryRow], findings: list[Finding], varying: list[str], evidence: Evidence) -> str:
     blamed = {tuple(each.cell.setting.values()) for each in findings if each.cause not in ("cancelling", "failures")}
     rest = [cell for cell in cells if tuple(cell.setting.values()) not in blamed and cell.replicates]
     fine = [cell for cell in rest if cell.coverage_cause == "none"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simstudy_tmle.reporting.verdicts.case import Case
-from simstudy_tmle.reporting.verdicts.evidence import Cell, Evidence
+from simstudy_tmle.reporting.verdicts.evidence import Evidence, SummaryRow
 from simstudy_tmle.reporting.verdicts.rules import reason_for
 
 TELLING_BIAS = 0.5  # in SDs: worth a verdict even where wide intervals, or none, hide it
@@ -28,7 +28,7 @@ TRENDS = {
 class Finding:
     """`text` goes on from the name of the estimator in its worst `cell`. Like findings have equal `kind`s."""
 
-    cell: Cell
+    cell: SummaryRow
     cause: str
     reason: str
     kind: tuple[object, ...]
@@ -36,13 +36,13 @@ class Finding:
     text: str
 
 
-def findings_of(evidence: Evidence, cells: list[Cell]) -> list[Finding]:
+def findings_of(evidence: Evidence, cells: list[SummaryRow]) -> list[Finding]:
     found = (_failures(cells), _interval(evidence, cells), _cancelling(evidence, cells))
     return [finding for finding in found if finding]
 
 
-def _failures(cells: list[Cell]) -> Finding | None:
-    def share(cell: Cell) -> float:
+def _failures(cells: list[SummaryRow]) -> Finding | None:
+    def share(cell: SummaryRow) -> float:
         return cell.failed / (cell.failed + cell.replicates)
 
     if share(worst := max(cells, key=share)) <= MANY_FAILURES:
@@ -54,7 +54,7 @@ def _failures(cells: list[Cell]) -> Finding | None:
     return Finding(worst, "failures", "failures", ("failures",), share(worst) / 2, text)
 
 
-def _interval(evidence: Evidence, cells: list[Cell]) -> Finding | None:
+def _interval(evidence: Evidence, cells: list[SummaryRow]) -> Finding | None:
     if failing := [cell for cell in cells if cell.fails]:
         cell = max(failing, key=lambda cell: (abs(cell.coverage - cell.level), cell.n))
         cause, gap = cell.coverage_cause, cell.coverage - cell.level
@@ -80,7 +80,7 @@ def _share(value: float) -> str:
     return f"{value:.3f}" if value > 0.9 else f"{value:.2f}"
 
 
-def _what(cell: Cell) -> str:
+def _what(cell: SummaryRow) -> str:
     if math.isnan(cell.coverage):
         return f"has no interval, but is biased at n = {cell.n:,}"
     nominal = "" if cell.level == 0.95 else f" (nominal {cell.level:g})"
@@ -90,7 +90,7 @@ def _what(cell: Cell) -> str:
     return f"{covers}, which is more than it should" if cell.coverage > cell.level else covers
 
 
-def _trend(cells: list[Cell], cause: str) -> str:
+def _trend(cells: list[SummaryRow], cause: str) -> str:
     """From the smallest n to the largest. A bias is judged in SDs, since coverage cannot fall below 0."""
     usable = [cell for cell in cells if cell.replicates > 1]
     if len(usable) < 2:
@@ -107,14 +107,14 @@ def _trend(cells: list[Cell], cause: str) -> str:
     return "worse" if change > 0 else "better"
 
 
-def _trend_text(trend: str, cells: list[Cell]) -> str:
+def _trend_text(trend: str, cells: list[SummaryRow]) -> str:
     last = cells[-1]
     if trend in ("better", "flat") and last.coverage_cause == "none" and any(cell.fails for cell in cells):
         return f"{TRENDS[trend] if trend == 'better' else ''} ({_share(last.coverage)} at n = {last.n:,})"
     return TRENDS[trend]
 
 
-def _how_much(evidence: Evidence, cell: Cell, cause: str) -> str:
+def _how_much(evidence: Evidence, cell: SummaryRow, cause: str) -> str:
     if not cell.fails:
         return f"The bias is {cell.best_bias:.2g} ({cell.bias_in_sds:.1f} SDs)"
     gap = cell.coverage - cell.level
@@ -139,7 +139,7 @@ def _how_much(evidence: Evidence, cell: Cell, cause: str) -> str:
     return f"{start} is from standard errors that are too {size} ({ratio:.2f} times the real spread)"
 
 
-def _other_part(cell: Cell, cause: str) -> str:
+def _other_part(cell: SummaryRow, cause: str) -> str:
     """A second cause that costs over a quarter of the loss, and at least three points."""
     least = min(-0.03, (cell.coverage - cell.level) / 4)
     if cause != "bias" and cell.due_to_bias < least:
@@ -149,7 +149,7 @@ def _other_part(cell: Cell, cause: str) -> str:
     return ""
 
 
-def _rival(evidence: Evidence, cell: Cell) -> str:
+def _rival(evidence: Evidence, cell: SummaryRow) -> str:
     sound = [
         other
         for other in evidence.rivals(cell)
@@ -161,7 +161,7 @@ def _rival(evidence: Evidence, cell: Cell) -> str:
     return f" On the same data {evidence.results.labels(best.setting['estimator'])} covers {_share(best.coverage)}."
 
 
-def _cancelling(evidence: Evidence, cells: list[Cell]) -> Finding | None:
+def _cancelling(evidence: Evidence, cells: list[SummaryRow]) -> Finding | None:
     """Under poor overlap the true weights are more extreme than the fitted ones, and two terms offset each other."""
     large = [cell for cell in cells if cell.sd > 0 and min(cell.linear_term_sd / 1.3, cell.interaction_sd) > cell.sd]
     if not large:

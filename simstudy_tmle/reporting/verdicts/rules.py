@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy_tmle.reporting.verdicts import assumptions
 from simstudy_tmle.reporting.verdicts.case import Case, Reason, Rule
-from simstudy_tmle.reporting.verdicts.evidence import Cell
+from simstudy_tmle.reporting.verdicts.evidence import SummaryRow
 
 MUCH_CLIPPING = 0.01
 SMALL_N = 250
@@ -38,7 +38,7 @@ def _skewed(case: Case) -> Reason | None:
     return reason and replace(reason, text=f" in the median, while the mean shows none that is clear{reason.text}")
 
 
-def _source(cell: Cell) -> str | None:
+def _source(cell: SummaryRow) -> str | None:
     """The term with most of the bias, also where heavy tails leave its mean unclear."""
     means = {name: getattr(cell, f"{name}_mean") for name in ("remainder", "interaction", "plugin_bias")}
     if any(map(math.isnan, means.values())):
@@ -62,6 +62,8 @@ def _overfitting_bias(case: Case) -> Reason | None:
     if _source(case.cell) != "interaction":
         return None
     if not case.evidence.may_overfit(case.cell):
+        if overlap := _poor_overlap(case):
+            return overlap
         text = ", from the interaction term: the fits follow the rows on which they are used"
         return Reason("interaction", text, "Try cross-fitting, models with fewer terms, or a larger n.")
     text = ", from the interaction term: the learners overfit, since they predict the rows that they were fitted on"
@@ -83,11 +85,15 @@ def _clipping(case: Case) -> Reason | None:
 def _remainder(case: Case) -> Reason | None:
     if _source(case.cell) != "remainder":
         return None
+    if case.evidence.setting(case.cell, "balance") not in (None, "none") and "outcome" in case.roles("unused"):
+        text = ", from the remainder: the weights balance only the formula's columns, and the outcome depends on others"
+        return Reason("unbalanced", text, "Add terms to the propensity formula, or an outcome model with aipw.")
     if len(case.roles("unused")) == 2:
         return Reason("small_sample", ", from the remainder, which with no models falls as n grows", "Try a larger n.")
     if case.roles("unused") == ["outcome"] and not case.roles("converges", "exact"):
         text = case.because(", from the remainder, which here is the error of the weights")
-        return Reason("wrong_weights", text, "Mend the propensity model, or add an outcome model with aipw.")
+        advice = f"Mend the {case.name('propensity')} model, or add an outcome model with aipw."
+        return Reason("wrong_weights", text, advice)
     if case.roles("unused") == ["outcome"]:
         text = ", from the remainder, which here is the error of the weights"
         return Reason("small_sample", case.because(text), "Try a larger n, or normalize: true.")
