@@ -40,9 +40,10 @@ def r_seconds(spec, learner, replicates=3):
     return rows(spec | keys).extra_seconds[1:].median()
 
 
-def compare_errors(spec, model, peer, replicates):
+def compare_errors(spec, model, peer, replicates, folds=5):
     scenarios = {"ours": both(model), "theirs": both(peer)}
-    keys = {"analysis": {"folds": 5}, "scenarios": scenarios, "replicates": replicates, "decomposition": {"size": 512}}
+    keys = {"analysis": {"folds": folds}, "scenarios": scenarios, "replicates": replicates}
+    keys["decomposition"] = {"size": 1024}
     errors = rows(spec | keys).groupby("scenario")[["outcome_error", "propensity_error"]].mean()
     print("  nuisance errors over the peer's:", (errors.loc["ours"] / errors.loc["theirs"]).round(3).to_dict())
 
@@ -72,7 +73,7 @@ def super_learner():
 
 
 def hal():
-    """glmnet is handed our basis, and is not charged for making it or for predicting."""
+    """glmnet is handed our basis, and is not charged for making it or for predicting. There are no folds, for time."""
     from simstudy_tmle.core.plugins import registered
 
     on_basis, seconds = registered("learner", [])["r_on_basis"].function, []
@@ -91,10 +92,10 @@ def hal():
 
     for smoothness in (0, 1):
         model, peer = ({"learner": name, "params": {"smoothness": smoothness}} for name in ("hal", "glmnet_on_basis"))
-        spec = processes.curved(1000, analysis={"folds": 5} | both(model), estimators="aipw", decomposition=True)
+        spec = processes.curved(1000, analysis={"folds": 1} | both(model), estimators="aipw", decomposition=True)
         seconds.clear()
-        compare_errors(spec, model, peer, 1)
-        common.report(f"hal, smoothness {smoothness}", common.per_replicate(spec, 2), sum(seconds), "glmnet", 2)
+        compare_errors(spec, model, peer, 2, folds=1)
+        common.report(f"hal, smoothness {smoothness}", common.per_replicate(spec, 2), sum(seconds) / 2, "glmnet", 2)
 
 
 def shares():

@@ -8,7 +8,10 @@ import cleverly
 import common
 import doubleml
 import numpy as np
+import pandas as pd
 import statsmodels.api as sm
+from scipy.optimize import minimize
+from scipy.spatial import KDTree
 from scipy.special import expit, logit
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
@@ -69,6 +72,54 @@ def statsmodels_point(frame, method, family=None):
         return np.mean(a * y / g - (1 - a) * y / (1 - g))
     fit = sm.GLM(y, np.column_stack([x, a]), family=family or sm.families.Binomial()).fit()
     return np.mean(fit.predict(np.column_stack([x, 1 + 0 * a])) - fit.predict(np.column_stack([x, 0 * a])))
+
+
+def _propensity(frame):
+    x = sm.add_constant(frame.to_numpy()[:, :-2])
+    return _logistic(frame.A.to_numpy(), x).predict()
+
+
+def statsmodels_regression(frame):
+    return _logistic(frame.Y.to_numpy(), sm.add_constant(frame.to_numpy()[:, :-1])).bse
+
+
+def statsmodels_weighted(frame):
+    g, a = _propensity(frame), frame.A.to_numpy()
+    return _logistic(
+        frame.Y.to_numpy(), sm.add_constant(frame.to_numpy()[:, :-1]), var_weights=a / g + (1 - a) / (1 - g)
+    )
+
+
+def pandas_stratification(frame):
+    return frame.Y.groupby([pd.qcut(_propensity(frame), 5, labels=False), frame.A]).agg(["mean", "var", "size"])
+
+
+def scipy_matching(frame):
+    """Nearest neighbours by a k-d tree, with no standard error."""
+    logits, treated, y = logit(_propensity(frame))[:, None], frame.A.to_numpy() == 1, frame.Y.to_numpy()
+    return np.mean(y[treated] - y[~treated][KDTree(logits[~treated]).query(logits[treated])[1]])
+
+
+def scipy_entropy(frame):
+    """The weights alone, by BFGS on the dual."""
+    x = frame.to_numpy()[:, :-2]
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+
+    def dual(slopes, arm):
+        weights = np.exp(arm @ slopes)
+        return np.log(weights.sum()), weights @ arm / weights.sum()
+
+    return [minimize(dual, np.zeros(x.shape[1]), (x[level == frame.A],), jac=True).x for level in (0, 1)]
+
+
+def double_ml_plr(frame):
+    data = doubleml.DoubleMLData(frame, "Y", "A")
+    return doubleml.DoubleMLPLR(data, LinearRegression(), LinearRegression()).fit()
+
+
+def double_ml_median(frame):
+    data = doubleml.DoubleMLData(frame, "Y", "A")
+    return doubleml.DoubleMLPQ(data, LogisticRegression(), LogisticRegression()).fit()
 
 
 def statsmodels_quantile(frame):

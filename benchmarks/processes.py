@@ -14,14 +14,16 @@ def point(n, p, **keys):
     return _study(n, {"p": p}, variables, {"treatment": "A", "outcome": "Y"}) | keys
 
 
-def untuned(n, **keys):
-    """Skewed, discrete and bounded covariates and a binary outcome."""
+def untuned(n, p=5, **keys):
+    """Skewed, discrete and bounded covariates and a binary outcome. Past the fifth they are correlated and idle."""
+    idle = {f"Z[1..{p - 5}]": "logistic(0.3 * score, 1)"} if p > 5 else {}
     variables = {
         "age": "uniform(20, 80)",
         "income": "lognormal(0, 0.6)",
         "visits": "poisson(2)",
         "smoker": "bernoulli(0.3)",
         "score": "logistic(0.02 * age, 1)",
+        **idle,
         "A": "bernoulli(expit(-1 + 0.02*age - 0.3*income + 0.2*smoker + 0.1*visits))",
         "Y": "bernoulli(expit(-2 + 0.6*A + 0.02*age + 0.3*sin(score) + 0.5*smoker - 0.2*income))",
     }

@@ -1,17 +1,18 @@
 """Every method, learner and standard error, at four sizes, beside its fastest peer.
 
-    python benchmarks/wide.py [N ...] [FEATURE ...]
+    python benchmarks/wide.py [N ...] [FEATURE ...] [--p P] [--commands]
 
-A cell is our CPU milliseconds for a replicate in Python, how many times faster that is than the peer, and the seconds
-that the same replicates take longer through the command line.
+A cell is our CPU milliseconds for a replicate in Python, and how many times faster that is than the peer. With
+`--commands` it also has the seconds that the same replicates take longer through the command line.
 """
 
-import sys
+import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import common
+import learners as flexible
 import peers
 import processes
 import statsmodels.api as sm
@@ -80,6 +81,41 @@ def methods():
     }
 
 
+def competitors():
+    def beside(peer, name, **keys):
+        return Feature(keys, {name: timed(peer)})
+
+    only_ipw = partial(peers.statsmodels_point, method="ipw")
+    median = {"estimands": "quantile(treated, 0.5)", "analysis": {"folds": 5}}
+    return {
+        "regression": beside(peers.statsmodels_regression, "statsmodels", estimators="regression", estimands="or"),
+        "weighted": beside(peers.statsmodels_weighted, "statsmodels", estimators={"gcomp": {"weighted": True}}),
+        "matching": beside(peers.scipy_matching, "k-d tree", estimators="matching", estimands="att"),
+        "stratification": beside(peers.pandas_stratification, "pandas", estimators="stratification"),
+        "entropy": beside(peers.scipy_entropy, "SciPy", estimators={"ipw": {"balance": "entropy"}}),
+        "cbps": beside(only_ipw, "statsmodels", estimators={"ipw": {"balance": "cbps"}}),
+        "truncate": beside(only_ipw, "statsmodels", estimators={"ipw": {"truncate": 0.99}}),
+        "trim": beside(only_ipw, "statsmodels", estimators={"ipw": {"trim": 0.1}}),
+        "ato": beside(only_ipw, "statsmodels", estimators="ipw", estimands="ato"),
+        "sdr": beside(peers.double_ml, "DoubleML", estimators="sdr", analysis=DML),
+        "among": beside(peers.double_ml, "DoubleML", estimands="ate(among=smoker == 1)", analysis=DML),
+        "plr": beside(peers.double_ml_plr, "DoubleML", estimands="plr", analysis={"folds": 5}),
+        "median": Feature(median, {"DoubleML": timed(peers.double_ml_median)}, with_continuous_outcome),
+    }
+
+
+def with_continuous_outcome(n, **keys):
+    study = processes.untuned(n, **keys)
+    study["dgp"]["variables"]["Y"] = "lognormal(0.3*A + 0.01*age + 0.2*smoker, 0.7)"
+    return study
+
+
+def beside_r(model, peer, **options):
+    """In 5-fold AIPW with one outcome model, beside an R learner on the same ten models."""
+    keys = {"analysis": {"folds": 5} | flexible.both(model)}
+    return Feature(keys, {peer: lambda study: flexible.r_seconds(study, peer, 2)}, **options)
+
+
 def learners():
     logistic_cv = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss")
     members = [("glm", linear_model.LogisticRegression()), ("ridge", logistic_cv())]
@@ -87,16 +123,15 @@ def learners():
         "probit": glm({"link": "probit"}, sm.families.Binomial(sm.families.links.Probit())),
         "poisson": glm({"family": "poisson"}, sm.families.Poisson()),
         "ridge": learner("ridge", logistic_cv()),
-        "lasso": learner("lasso", logistic_cv(l1_ratios=[1], solver="liblinear")),
+        "lasso": beside_r("lasso", "r_lasso"),
+        "stepwise": beside_r("stepwise", "r_stepwise"),
+        "hal": beside_r("hal", "r_plain_forest"),  # for scale: `learners.py` has glmnet on its basis
         "gam": learner("gam", preprocessing.SplineTransformer(), logistic_cv()),
         "kernel": Feature(
             both("kernel"),
             {"statsmodels": lambda study: peers.statsmodels_kernel_seconds(st.sample(study).drop(columns="fold"))},
         ),
-        "forest": learner(
-            {"learner": "forest", "params": {"max_depth": 5, "max_features": "sqrt"}},
-            ensemble.RandomForestClassifier(max_depth=5),
-        ),
+        "forest": beside_r("forest", "r_forest"),
         "boosting": learner("boosting", ensemble.HistGradientBoostingClassifier(max_depth=3, early_stopping=False)),
         "super_learner": learner(
             {"learner": "super_learner", "library": ["glm", "ridge"]},
@@ -105,29 +140,37 @@ def learners():
     }
 
 
-def cell(feature, n):
-    study = feature.process(n, **feature.keys)
+def cell(feature, n, p, commands):
+    study = feature.process(n, **feature.keys, **({"p": p} if p else {}))
     count, seconds = common.timed_run(study, BUDGET)
-    start_up = common.run_command(study | {"replicates": count}, "--jobs", 1).cpu - seconds
     theirs = {name: found for name, peer in feature.peers.items() if (found := peer(study))}
     fastest, ours = min(theirs, key=theirs.get), seconds / count
-    return f"{ours * 1e3:9.2f} {theirs[fastest] / ours:6.1f}x {fastest:<11} {start_up:+4.1f}"
+    text = f"{ours * 1e3:9.2f} {theirs[fastest] / ours:6.1f}x {fastest:<13}"
+    if commands:
+        text += f"{common.run_command(study | {'replicates': count}, '--jobs', 1).cpu - seconds:+4.1f}"
+    return text
 
 
-def drawing(n):
+def drawing(n, p):
     """What our times include, and the peers' do not."""
-    [cell], count = st.load(processes.untuned(n)).cells, max(100_000 // n, 1)
+    [cell], count = st.load(processes.untuned(n, p or 5)).cells, max(100_000 // n, 1)
     return common.per_call(lambda _: draw(cell.process, 1, n, range(1, count + 1)), BUDGET / 2) / count
 
 
-def main(sizes, names):
-    print(" " * 14, *(f"{f'n = {n}':<34}" for n in sizes))
-    print(f"{'drawing alone':<14}", *(f"{drawing(n) * 1e3:9.2f}{'':25}" for n in sizes))
-    for name, feature in (methods() | learners()).items():
-        if not names or name in names:
-            print(f"{name:<14}", *(cell(feature, n) for n in sizes if n <= feature.largest), flush=True)
+def main(sizes, names, p, commands):
+    st.load_plugin(flexible.SCRIPT)
+    print(" " * 14, *(f"{f'n = {n}':<31}" for n in sizes))
+    print(f"{'drawing alone':<14}", *(f"{drawing(n, p) * 1e3:9.2f}{'':22}" for n in sizes))
+    for name, feature in (methods() | competitors() | learners()).items():
+        if (not names or name in names) and not (p and name == "over_time"):
+            print(f"{name:<14}", *(cell(feature, n, p, commands) for n in sizes if n <= feature.largest), flush=True)
 
 
 if __name__ == "__main__":
-    words = sys.argv[1:]
-    main([int(word) for word in words if word.isdigit()] or SIZES, [word for word in words if not word.isdigit()])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--p", type=int, help="the number of covariates, from 5")
+    parser.add_argument("--commands", action="store_true")
+    given = parser.parse_args()
+    chosen = [int(word) for word in given.words if word.isdigit()]
+    main(chosen or SIZES, [word for word in given.words if not word.isdigit()], given.p, given.commands)

@@ -36,7 +36,10 @@ class _Loss(Likelihood):
     def terms(self, coefficients: Array) -> tuple[Array, Array]:
         """What multiplies each row in the score, and in the information."""
         predictor = self.predictor(coefficients)
-        up, down = weighted(self.rising, np.exp(predictor)), weighted(self.falling, np.exp(-predictor))
+        up = weighted(self.rising, np.exp(predictor))
+        if not self.falling.any():
+            return self.response - up, up
+        down = weighted(self.falling, np.exp(-predictor))
         return self.response - up + down, up + down
 
     def derivatives(self, coefficients: Array, informed: bool = True) -> tuple[Array, Any]:

@@ -22,9 +22,10 @@ from simstudy_tmle.learners.sparse.path import ROUGH, Lasso, Path
 from simstudy_tmle.model.nuisance import Model
 
 PENALTIES = np.logspace(0, -4, 33)  # shares of the least penalty that leaves no basis function
-HOPELESS = 1.05  # times the least held-out deviance: smaller penalties are then not tried
+# The search ends once the held-out deviance is above its least by this share, or by so many rows' worth.
+HOPELESS_SHARE, HOPELESS_ROWS = 0.05, 50
 TOLERANCE = 1e-4
-MOST_UNDERSMOOTHING = 0.01  # times the cross-validated penalty
+MOST_UNDERSMOOTHING = 0.1  # times the cross-validated penalty
 # The default knots give each degree at most this many basis functions, and this many values of them.
 DEFAULT_FUNCTIONS, DEFAULT_VALUES = 1500, 2**24
 VALUES_AT_ONCE = 2**16
@@ -130,7 +131,8 @@ def hal(model: Model, training: Training) -> Predictor:
 
     problem = Lasso(columns, training)
     if params["alpha"] is None:
-        path, alpha = problem.cross_validated(PENALTIES, params["cv"], HOPELESS)
+        hopeless = 1 + min(HOPELESS_SHARE, HOPELESS_ROWS / len(y))
+        path, alpha = problem.cross_validated(PENALTIES, params["cv"], hopeless)
     else:
         path, alpha = problem.at(params["alpha"])
     if params["undersmooth"] is True:
@@ -157,7 +159,7 @@ def _undersmoothed(path: Path, alpha: float) -> float:
     allowed = np.sqrt((path.columns[chosen] * path.residuals[0]) ** 2 @ mass) / (math.sqrt(n) * math.log(n))
     least = MOST_UNDERSMOOTHING * alpha
     while alpha > least and (np.abs(path.scores[0, chosen]) > allowed).any():
-        alpha *= PENALTIES[1]
+        alpha = max(alpha * PENALTIES[1], least)
         path.move_to(alpha, ROUGH)
     return alpha
 
