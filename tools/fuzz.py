@@ -82,7 +82,10 @@ SECTIONS = (
     schema.EstimatorSpec,
     schema.ModelSpec,
     schema.Dgp,
-    schema.Roles,
+    schema.RolesSpec,
+    schema.DataSpec,
+    schema.EstimandSpec,
+    schema.ReplicatesSpec,
     *(learner.params for learner in LEARNERS.values()),
 )
 KEYS = sorted({key for section in SECTIONS for key in section.model_fields} | {"n", "variant", "<<", "for t in 1..2"})
