@@ -29,7 +29,8 @@ from simstudy_tmle.reading.world.cohort import Cohort
 from simstudy_tmle.reading.world.grid import Point
 from simstudy_tmle.reading.world.worlds import Worlds
 
-FEWEST_POINTS, USUAL_POINTS, SAMPLED_RECORDS = 2048, 8192, 500_000
+POPULATION_SIZE = {"quadrature": 8192, "sample": 500_000}
+SMALL_N = 256
 LARGEST_DEFAULT_SIZE = 2**20
 
 
@@ -103,10 +104,11 @@ class CellBuilder:
 
 
 def _default_size(population: str, n: int) -> int:
-    """The terms shrink as n grows, so the population's error must too."""
-    rounded = 2 ** math.ceil(math.log2(n))
-    usual = SAMPLED_RECORDS if population == "sample" else min(max(8 * rounded, FEWEST_POINTS), USUAL_POINTS)
-    return max(usual, min(4 * rounded, LARGEST_DEFAULT_SIZE))
+    """The terms shrink as n grows, so the population's error must too. Half the points do for a quarter of the rows."""
+    usual = POPULATION_SIZE[population]
+    if population == "quadrature" and n <= SMALL_N:
+        return usual // 2
+    return max(usual, min(2 ** math.ceil(math.log2(4 * n)), LARGEST_DEFAULT_SIZE))
 
 
 def _own_treatment(process: Process) -> list[str]:
