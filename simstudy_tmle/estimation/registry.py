@@ -60,6 +60,10 @@ class Method:
     def check(self, analysis: Analysis, layout: Layout) -> None:
         """Raise `InputError` for settings that cannot go together."""
 
+    def wants_folds(self, model: Model) -> bool:
+        """Whether `folds: auto` cross-fits on account of a flexible model."""
+        return True
+
     def default_error(self, analysis: Analysis, fitted: Sequence[Model]) -> str | None:
         """The kind of standard error under `se: auto`. `fitted` holds the models of its estimate that are not fixed."""
         return "influence"

@@ -49,6 +49,7 @@ class Learner:
     is_batched: bool = False  # it fits a whole block at once
     is_parametric: bool = False  # a GLM: it needs no cross-fitting, and has a sandwich
     is_tree_based: Trait = False  # its predictions are steps, and it may ignore a feature
+    is_preset_smoother: Trait = False  # it averages nearby rows, with weights that the responses do not choose
     takes_weights: Trait = False
     has_members: bool = False  # it combines the models of a `library`
 
@@ -91,6 +92,10 @@ def is_batched(model: Model) -> bool:
 def is_tree_based(model: Model) -> bool:
     """Whether the model, or any member of it, is."""
     return any(_holds(learner.is_tree_based, member) for member, learner in _fitted_members(model))
+
+
+def is_preset_smoother(model: Model) -> bool:
+    return not model.is_fixed and _holds(learner_of(model).is_preset_smoother, model)
 
 
 def takes_weights(model: Model) -> bool:

@@ -22,6 +22,13 @@ def test_folds_follow_the_models(outcome, folds):
     assert list(found.estimate[:3]) == list(found.estimate[3:])
 
 
+@pytest.mark.parametrize(("bandwidth", "propensity", "folds"), [(0.3, "x1", 1), (0.3, "ridge", 5), (None, "x1", 5)])
+def test_drtmle_is_not_cross_fitted_for_a_preset_smoother_alone(bandwidth, propensity, folds):
+    analysis = {"outcome": {"learner": "kernel", "params": {"bandwidth": bandwidth}}, "propensity": propensity}
+    [cell] = st.load(study(estimators=["tmle", "drtmle"], analysis=analysis)).cells
+    assert [analysis.folds for analysis in cell.analyses] == [5, folds]
+
+
 def test_a_flexible_learner_without_folds_is_announced():
     assert "folds" in st.load(study(analysis={"outcome": "boosting", "folds": 1})).notices[0]
 

@@ -190,4 +190,8 @@ def _cross_validated(training: Training, additive: bool) -> Array:
     return best * spread * (used / len(training.y)) ** (1 / (4 + (1 if additive else x.shape[1])))
 
 
-LEARNERS.register("kernel", Learner(one_by_one(kernel), Params), reserved=True)
+def _has_bandwidth(model: Model) -> bool:
+    return model.params["bandwidth"] is not None
+
+
+LEARNERS.register("kernel", Learner(one_by_one(kernel), Params, is_preset_smoother=_has_bandwidth), reserved=True)

@@ -81,7 +81,8 @@ class Settlement:
         if FOLDS not in method.settings:
             return 1
         if asked == FOLDS.default:
-            return min(FLEXIBLE_FOLDS, self.n) if self.flexible else 1
+            is_wanted = any(method.wants_folds(model) for model in self.fitted if not is_parametric(model))
+            return min(FLEXIBLE_FOLDS, self.n) if is_wanted else 1
         if isinstance(asked, str) and self.draft[REPEATS] > 1:
             with located(self.at(REPEATS.name)):
                 raise InputError("a column of folds is one split, so it cannot be repeated")

@@ -20,11 +20,11 @@ from simstudy_tmle.estimation.registry import Method, register
 from simstudy_tmle.estimation.settings import CLIP, FLOOR, INFERENCE, REGRESSING, SPLITTING
 from simstudy_tmle.estimation.weighting.weights import Adjusted
 from simstudy_tmle.learners.base import Fixed
-from simstudy_tmle.learners.registry import is_tree_based
+from simstudy_tmle.learners.registry import is_preset_smoother, is_tree_based
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import Layout
-from simstudy_tmle.model.nuisance import ROLES
+from simstudy_tmle.model.nuisance import ROLES, Model
 from simstudy_tmle.model.settings import Quantity
 from simstudy_tmle.process.rows import Rows
 
@@ -49,6 +49,10 @@ class DoublyRobustTargeting(Method):
             if len(layout.steps) > 1 or mean.among or layout.participation or mean.layout != layout:
                 return "it serves the means of a whole sample at one time, and expressions of them"
         return super().refuses(analysis, layout)
+
+    def wants_folds(self, model: Model) -> bool:
+        """A smoother's held-out noise enters the reductions, and triples the bias that they are there to remove."""
+        return not is_preset_smoother(model)
 
     def check(self, analysis: Analysis, layout: Layout) -> None:
         if analysis.se == "sandwich":
