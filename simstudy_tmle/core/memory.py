@@ -6,14 +6,18 @@ The allocator and the collector are tuned only in a process that is ours: the co
 import ctypes
 import gc
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 # The options of glibc's mallopt.
 TRIM_THRESHOLD, TOP_PAD, MMAP_THRESHOLD = -1, -2, -3
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 _is_ours = _is_frozen = False
+_held: list[Any] = []
 
 
 def own_this_process() -> None:
@@ -27,11 +31,30 @@ def keep_freed_memory() -> None:
         _LIBC.mallopt(MMAP_THRESHOLD, 2**25)
         _LIBC.mallopt(TRIM_THRESHOLD, 2**30)
         _LIBC.mallopt(TOP_PAD, 2**26)
-    else:  # once it has seen one array this large come and go, glibc keeps twice as much of its own accord
-        bytes(2**25 - 2**16)
+    else:
+        _pass_a_large_array()
+        if _LIBC and threading.current_thread() is threading.main_thread():  # a Dask worker's never see the run end
+            _hold_heap()
+
+
+@cache
+def _pass_a_large_array() -> None:
+    """Once it has seen one this large come and go, glibc keeps twice as much of its own accord."""
+    bytes(2**25 - 2**16)
+
+
+def _hold_heap() -> None:
+    """In a user's session, keep an array that is never written above a block's memory, until the run ends.
+
+    glibc gives back only the top of its heap.
+    """
+    import numpy as np
+
+    _held[:] = [max([*_held, np.empty(2**24, np.uint8)], key=lambda array: array.ctypes.data)]
 
 
 def return_freed_memory() -> None:
+    _held.clear()
     if _is_ours and _LIBC:
         _LIBC.mallopt(TRIM_THRESHOLD, 2**26)  # the most that glibc would have chosen itself
         _LIBC.mallopt(TOP_PAD, 2**17)
@@ -53,6 +76,8 @@ def released() -> Iterator[None]:
     try:
         yield
     finally:
+        if _held:
+            _hold_heap()
         # Each collection in the meantime has aged the block's objects by a generation.
         aged = [age + 1 for age, stats in enumerate(gc.get_stats()) if stats != before[age]]
         gc.collect(min(max(aged, default=0), 2))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from simstudy_tmle.core.memory import return_freed_memory
 from simstudy_tmle.diagnostics.reference import Reference
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.study import Cell, Study
@@ -23,6 +24,7 @@ def expected_seconds(study: Study, references: Sequence[Reference]) -> float:
         if not per_effort or time.monotonic() < deadline:
             per_effort = _replicate_seconds(cell, reference) / effort
         total += per_effort * effort * study.replicates
+    return_freed_memory()
     return total
 
 
