@@ -141,9 +141,10 @@ class _Written(Reduction):
 
 
 class _Chosen(Reduction):
-    """The default regression of a residual: nothing, a constant, a line or a spline, whichever has the least BIC.
+    """The default regression of a residual: a line, or a spline if BIC prefers it.
 
-    With right models the true one is 0, and a spline would be all noise. The choice is made once, by score statistics.
+    With right models the true one is 0, and a spline would be all noise. That of the weights is noisy even as a line,
+    so it is 0 unless its slope passes its standard error. BIC would drop slopes that matter. The choice is made once.
     """
 
     def __init__(self, basis: SplineBasis, is_of_weights: bool = False) -> None:
@@ -157,16 +158,17 @@ class _Chosen(Reduction):
             noise = np.vecdot(columns**2, (train * response**2)[:, :, None])
             if self.is_of_weights:  # (I − g) / g is skewed, so a sample often lacks the values that carry its variance
                 noise = np.maximum(noise, np.vecdot(columns**2, (train * (1 / inputs.propensity - 1))[:, :, None]))
-            self.kept = self._least_bic(coefficients**2 / np.maximum(noise, 1e-300), train.sum(axis=-1, keepdims=True))
+            self.kept = self._kept(coefficients**2 / np.maximum(noise, 1e-300), train.sum(axis=-1, keepdims=True))
         coefficients *= self.kept[inputs.chosen]
         return lambda new: self.basis.combined(coefficients, new.rows, new.chosen)
 
-    def _least_bic(self, statistics: Array, count: Array) -> Array:
-        """Which columns to keep. They are orthogonal, so their statistics add up."""
-        gains = np.cumsum(statistics - np.log(np.maximum(count, 2)) * self.basis.is_used, axis=-1)
-        sizes = np.array([0, *self.basis.sizes])
-        best = np.concatenate([np.zeros_like(gains[..., :1]), gains], axis=-1)[..., sizes].argmax(axis=-1)
-        return np.arange(statistics.shape[-1]) < sizes[best][..., None]
+    def _kept(self, statistics: Array, count: Array) -> Array:
+        """Which columns to keep. They are orthogonal, so their score statistics add up."""
+        _, line, spline = self.basis.sizes
+        bends = (statistics - np.log(np.maximum(count, 2)) * self.basis.is_used)[..., line:].sum(axis=-1)
+        has_slope = statistics[..., 1:line].mean(axis=(1, 2))[:, None] >= 1
+        least = np.where(has_slope | (not self.is_of_weights), line, 0)
+        return np.arange(statistics.shape[-1]) < np.where(bends > 0, spline, least)[..., None]
 
 
 class _Following(Reduction):
