@@ -171,6 +171,6 @@ if __name__ == "__main__":
     parser.add_argument("words", nargs="*")
     parser.add_argument("--p", type=int, help="the number of covariates, from 5")
     parser.add_argument("--commands", action="store_true")
-    given = parser.parse_args()
+    given = parser.parse_intermixed_args()
     chosen = [int(word) for word in given.words if word.isdigit()]
     main(chosen or SIZES, [word for word in given.words if not word.isdigit()], given.p, given.commands)
