@@ -17,6 +17,7 @@ grid:
   n: [500, 1000, 5000]
 
 analysis:
+  folds: 1  # as in the paper
   outcome_fit: per_arm
   outcome:  # consistent, but slower than 1/sqrt(n)
     learner: kernel

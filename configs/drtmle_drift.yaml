@@ -30,5 +30,5 @@ analysis:
 estimators:
   tmle: {fluctuation: covariate}
   drtmle_glm: {method: drtmle, reduced_outcome: gn, reduced_propensity: Qn}
-  drtmle_spline: drtmle
+  drtmle_default: drtmle
   drtmle_bivariate: {method: drtmle, reduction: bivariate, reduced_outcome: gn, reduced_propensity: Qn + gn}

@@ -132,6 +132,8 @@ def _bias_without_terms(case: Case) -> Reason:
 def _overfitting_se(case: Case) -> Reason | None:
     if not case.evidence.may_overfit(case.cell) or case.evidence.se_method(case.cell) != "influence":
         return None
+    if any(not case.evidence.is_flexible(case.cell, role) for role in case.roles("stalls")):
+        return None  # a wrong GLM is shown by the numbers, where overfitting is only possible
     text = ". The learners predict the rows that they were fitted on, and overfitting makes residuals too small"
     return Reason("overfitting", text, "Try cross-fitting, with folds: 5.")
 
