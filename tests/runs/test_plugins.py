@@ -94,7 +94,8 @@ def test_an_estimand_that_a_plugin_does_not_list_is_an_error():
         st.load(study(estimators="own_score", estimands="att"))
 
 
-def test_a_learner():
+@pytest.mark.parametrize("folds", [1, 2])
+def test_a_learner(folds):
     @st.learner
     def least_squares(x, y, probability, ridge=0.0):
         assert not probability
@@ -102,8 +103,13 @@ def test_a_learner():
         slopes = np.linalg.solve(design.T @ design + ridge * np.eye(design.shape[1]), design.T @ y)
         return lambda new: slopes[0] + new @ slopes[1:]
 
-    found = rows(scenarios={"glm": {}, "own": {"outcome": "least_squares"}}, analysis={"folds": 2})
-    assert_same_rows(found[["estimate", "se", "interaction"]][3:], found[["estimate", "se", "interaction"]][:3])
+    found = rows(scenarios={"glm": {}, "own": {"outcome": "least_squares"}}, analysis={"folds": folds})
+    columns = ["estimate", "se", "linear_term"]
+    if folds == 1:  # under cross-fitting, a GLM's terms and another learner's are integrated on different points
+        columns.append("interaction")
+    assert_same_rows(found[columns][3:], found[columns][:3])
+    glm, own = found[["interaction", "reference_error"]].to_numpy().T.reshape(2, 2, 3).swapaxes(0, 1)
+    assert (np.abs(own[0] - glm[0]) < 4 * np.hypot(own[1], glm[1])).all()
 
 
 @pytest.mark.parametrize("mean", [None, "2 * width / 3"])

@@ -82,11 +82,13 @@ def test_r_has_the_same_rows_folds_and_formulas(tmp_path, folds):
 
 
 @needs_r
-def test_a_learner(tmp_path):
+@pytest.mark.parametrize(("folds", "columns"), [(1, TERMS), (2, TERMS[:3])])
+def test_a_learner(tmp_path, folds, columns):
+    """Under cross-fitting, a GLM's other terms are integrated on different points."""
     load(tmp_path)
     model = {"learner": "least_squares", "params": {"shrink.by": 1}}
-    found = rows(scenarios={"glm": {}, "r": {"outcome": model}}, analysis={"folds": 2})
-    assert_same_rows(by(found, "scenario", "r", TERMS), by(found, "scenario", "glm", TERMS))
+    found = rows(scenarios={"glm": {}, "r": {"outcome": model}}, analysis={"folds": folds})
+    assert_same_rows(by(found, "scenario", "r", columns), by(found, "scenario", "glm", columns))
 
 
 @needs_r
