@@ -10,11 +10,12 @@ from simstudy_tmle.core.arrays import Array, total, weighted
 from simstudy_tmle.estimation.estimate import Estimate
 from simstudy_tmle.estimation.inference.designs import design_of
 from simstudy_tmle.learners.glm.fit import Glm
-from simstudy_tmle.learners.glm.linear_algebra import gram, solve
+from simstudy_tmle.learners.glm.linear_algebra import gram, inverse, solve
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.process.rows import Rows
 
 LEVERAGE_POWERS = {"hc2": 1, "hc3": 2}
+FITS_ITSELF = 1e-10  # 1 − leverage
 
 
 class Combination:
@@ -45,14 +46,15 @@ class Combination:
             return terms * np.sqrt(self.count / np.where(self.df > 0, self.df, np.nan))[:, None, None]
         if kind not in LEVERAGE_POWERS:
             return terms
-        size = self.gram.shape[-1]
-        inverse = solve(self.gram, np.broadcast_to(np.eye(size), (len(self.gram), size, size)), self.fit.kept)
-        left = 1 - self.information * ((inverse @ self.matrix) * self.matrix).sum(axis=1, keepdims=True)
+        solved = inverse(self.gram, self.fit.kept)[:, 0] @ self.matrix
+        left = 1 - self.information * np.einsum("rcn,rcn->rn", solved, self.matrix)[:, None]
+        enlarged = terms / left ** (LEVERAGE_POWERS[kind] / 2)
+        if (left > FITS_ITSELF).all():
+            return enlarged
         # A row that fits itself has no residual. That is harmless only if it has no part in the combination.
-        has_part = np.abs(self.along * self.information) > 1e-8 * np.abs(self.along * self.information).max(
-            -1, keepdims=True
-        )
-        return np.where(left > 1e-10, terms / left ** (LEVERAGE_POWERS[kind] / 2), np.where(has_part, np.nan, 0.0))
+        parts = np.abs(self.along * self.information)
+        has_part = parts > 1e-8 * parts.max(axis=-1, keepdims=True)
+        return np.where(left > FITS_ITSELF, enlarged, np.where(has_part, np.nan, 0.0))
 
 
 def set_error(estimate: Estimate, combinations: Sequence[Combination], analysis: Analysis, rows: Rows) -> None:

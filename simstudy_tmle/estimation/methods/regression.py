@@ -171,10 +171,12 @@ def _is_aliased(combination: Combination, contrast: Array) -> Array:
     """A contrast is estimable if the rows' parts in it add up to it."""
     fit = combination.fit
     design, parts = fit.design(fit.task.rows), combination.information * combination.along
-    found = project(design.matrix[:, 0], parts) + parts.sum(axis=-1, keepdims=True) * design.centre
-    sizes = project(np.abs(design.matrix[:, 0]), np.abs(parts)) + np.abs(parts).sum(axis=-1, keepdims=True) * np.abs(
-        design.centre
-    )
+
+    def summed(matrix: Array, centre: Array, weights: Array) -> Array:
+        return project(matrix[:, 0], weights) + weights.sum(axis=-1, keepdims=True) * centre
+
+    found = summed(design.matrix, design.centre, parts)
+    sizes = summed(np.abs(design.matrix), np.abs(design.centre), np.abs(parts))
     return ~(np.abs(found - contrast) <= 1e-6 * sizes)[..., 1:].all(axis=-1) & fit.varies
 
 

@@ -28,49 +28,61 @@ IMBALANCE = 1e-6  # in units of a column's largest value
 
 @dataclass
 class _Loss(Likelihood):
-    """Σ rising·exp(η) + falling·exp(−η) − response·η. Its minimum is where the weighted columns balance."""
+    """Σ weights·exp(η) − response·coefficients. At its minimum the weighted columns add up to `response`."""
 
-    rising: Array
-    falling: Array
-
-    def terms(self, coefficients: Array) -> tuple[Array, Array]:
-        """What multiplies each row in the score, and in the information."""
-        predictor = self.predictor(coefficients)
-        up = weighted(self.rising, np.exp(predictor))
-        if not self.falling.any():
-            return self.response - up, up
-        down = weighted(self.falling, np.exp(-predictor))
-        return self.response - up + down, up + down
+    def masses(self, coefficients: Array) -> Array:
+        return weighted(self.weights, np.exp(self.predictor(coefficients)))
 
     def derivatives(self, coefficients: Array, informed: bool = True) -> tuple[Array, Any]:
-        residual, information = self.terms(coefficients)
-        return project(self.matrix, residual), gram(self.matrix, information)
+        masses = self.masses(coefficients)
+        return self.response - project(self.matrix, masses), gram(self.matrix, masses) if informed else None
 
     def loss(self, coefficients: Array) -> Array:
-        return (self.terms(coefficients)[1] - self.response * self.predictor(coefficients)).sum(axis=-1)
+        return self.masses(coefficients).sum(axis=-1) - np.vecdot(self.response, coefficients)
+
+
+def _loss_of(matrix: Array, signs: Array, target: Array) -> _Loss:
+    """Of the rows that have a sign, padded to one length. The others would only cost time."""
+    totals, counts = project(matrix, target), np.count_nonzero(signs, axis=-1)
+    if (counts == signs.shape[2]).all():
+        return _Loss(matrix * signs, totals, np.ones(signs.shape))
+    signed = np.zeros((*matrix.shape[:2], max(counts.max(), 1)))
+    for own, columns, sign in zip(signed, matrix, signs[:, 0], strict=True):
+        members = np.flatnonzero(sign != 0)
+        np.multiply(columns.take(members, axis=1), sign[members], out=own[:, : len(members)])
+    return _Loss(signed, totals, (np.arange(signed.shape[2]) < counts[..., None]) * 1.0)
 
 
 class _Solved(LinearFit):
-    """The predictor η at the minimum."""
+    """The predictor η at which the rows' columns, times sign·exp(sign·η), add up to the same as times `target`."""
 
-    def __init__(self, model: Model, rows: Rows, rising: Array, falling: Array, target: Array) -> None:
+    def __init__(self, model: Model, rows: Rows, signs: Array, target: Array) -> None:
         treated, everyone = rows[rows.layout.treatments[0]], np.ones(rows.shape)
         super().__init__(model, Task(rows, 0, treated, everyone, "propensity model", True))
-        self.loss = _Loss(self.basis.matrix, target * everyone, everyone, rising * everyone, falling * everyone)
-        start = np.zeros((rows.shape[0], 1, self.basis.matrix.shape[1]))
-        solution = newton.maximise(self.loss, start, self.basis.reach, np.zeros(start.shape[:2], bool), tolerance=1e-16)
+        self.signs, self.target = signs * everyone, target * everyone
+        loss = _loss_of(self.basis.matrix, self.signs, self.target)
+        solution = newton.maximise(loss, self._start(), self.basis.reach, np.zeros((rows.shape[0], 1), bool))
         self.coefficients, self.kept = solution.coefficients, solution.kept
-        gaps = np.abs(self.loss.derivatives(self.coefficients)[0]) / self.basis.unit[:, None]
-        is_balanced = gaps <= IMBALANCE * np.abs(self.loss.response).sum(axis=-1, keepdims=True)
+        gaps, self.information = loss.derivatives(self.coefficients)
+        allowed = IMBALANCE * self.basis.unit[:, None] * np.abs(self.target).sum(axis=-1, keepdims=True)
+        is_balanced = np.abs(gaps) <= allowed
         self.issues.fail(~is_balanced, "balance cannot be reached: no weights give an arm the target rows' means")
+
+    def _start(self) -> Array:
+        """For one arm, the equal weights that give it the target's size."""
+        start = np.zeros((len(self.signs), 1, self.basis.matrix.shape[1]))
+        if self.formula.intercept:
+            sizes = [np.maximum(each.sum(axis=-1), 1) for each in (self.target, self.signs)]
+            start[..., 0] = np.where((self.signs >= 0).all(axis=-1), np.log(sizes[0] / sizes[1]), 0.0)
+        return start
 
     def predict_from(self, design: Design, rows: Rows) -> Array:
         return self.predictor(self.coefficients, design)
 
     def pull_back(self, sensitivities: Sensitivities) -> tuple[Any, Any]:
         gradient = total(self.along_basis(rows, weight) for rows, weight in sensitivities)
-        residual, information = self.loss.terms(self.coefficients)
-        direction = solve(gram(self.basis.matrix, information), gradient, self.kept)
+        direction = solve(self.information, gradient, self.kept)
+        residual = self.target - weighted(self.signs, np.exp(self.signs * (self.coefficients @ self.basis.matrix)))
         return 0.0, (direction @ self.basis.matrix) * residual
 
 
@@ -87,9 +99,10 @@ class Balance:
         treated, inside = rows[self.treatment], self.inside(rows)
         target = subgroup.members(rows) if subgroup else np.ones(rows.shape)
         if self.is_entropy:
-            self.fits = [_Solved(model, rows, inside * (treated == arm), 0 * treated, target) for arm in (0, 1)]
+            self.fits = [_Solved(model, rows, inside * (treated == arm), target) for arm in (0, 1)]
         else:
-            self.fits = [_Solved(model, rows, inside * (1 - treated), inside * treated, inside * (2 * treated - 1))] * 2
+            signs = inside * (1 - 2 * treated)
+            self.fits = [_Solved(model, rows, signs, -signs)] * 2
 
     def inside(self, rows: Rows) -> Any:
         return self.subgroup.within_reach(rows) * 1.0 if self.subgroup else 1.0

@@ -111,14 +111,23 @@ def solve(gram: Array, vector: Array, kept: Array) -> Array:
     """The solution in the `kept` columns, with 0 in the others. It never fails: a fit is judged by its result."""
     if gram.shape[-1] == 1:
         return np.divide(vector, gram[..., 0], out=np.zeros(vector.shape), where=kept & (gram[..., 0] != 0))
-    scale = _scale(gram) * kept
-    scaled = gram * scale[..., :, None] * scale[..., None, :]
+    return _solve_columns(gram, vector[..., None], kept)[..., 0]
+
+
+def inverse(gram: Array, kept: Array) -> Array:
+    """The inverse in the `kept` columns, with 0 in the others."""
+    return _solve_columns(gram, np.eye(gram.shape[-1]), kept)
+
+
+def _solve_columns(gram: Array, columns: Array, kept: Array) -> Array:
+    scale = (_scale(gram) * kept)[..., None]
+    scaled = gram * scale * np.swapaxes(scale, -1, -2)
     diagonal = np.einsum("...ii->...i", scaled)
-    diagonal += np.where(scale > 0, 4e-15, 1.0)
+    diagonal += np.where(scale[..., 0] > 0, 4e-15, 1.0)
     try:
-        return np.linalg.solve(scaled, (vector * scale)[..., None])[..., 0] * scale
+        return np.linalg.solve(scaled, columns * scale) * scale
     except np.linalg.LinAlgError:
-        return (np.linalg.pinv(np.nan_to_num(scaled)) @ (vector * scale)[..., None])[..., 0] * scale
+        return np.linalg.pinv(np.nan_to_num(scaled)) @ (columns * scale) * scale
 
 
 def gram(matrix: Array, weights: Array) -> Array:
