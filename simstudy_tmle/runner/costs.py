@@ -10,7 +10,7 @@ from simstudy_tmle.core.memory import return_freed_memory
 from simstudy_tmle.diagnostics.reference import Reference
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.study import Cell, Study
-from simstudy_tmle.runner.plan import Task, refits
+from simstudy_tmle.runner.plan import BlockTask, refits
 from simstudy_tmle.runner.work import compute
 
 SECONDS_OF_TIMING = 5.0
@@ -20,7 +20,9 @@ def expected_seconds(study: Study, references: Sequence[Reference]) -> float:
     """Cells are timed from the smallest while time allows, and the others scaled by n."""
     total, per_effort, deadline = 0.0, 0.0, time.monotonic() + SECONDS_OF_TIMING
     for cell, reference in sorted(zip(study.cells, references, strict=True), key=lambda pair: pair[0].n):
-        effort = Task(cell, cell.analyses, range(1)).effort * (1 + max(refits(cell, each) for each in cell.analyses))
+        effort = BlockTask(cell, cell.analyses, range(1)).effort * (
+            1 + max(refits(cell, each) for each in cell.analyses)
+        )
         if not per_effort or time.monotonic() < deadline:
             per_effort = _replicate_seconds(cell, reference) / effort
         total += per_effort * effort * study.replicates
@@ -43,7 +45,7 @@ def _replicate_seconds(cell: Cell, reference: Reference) -> float:
 
 def _timed(cell: Cell, reference: Reference, analyses: tuple[Analysis, ...]) -> float:
     """The first replicate also pays for imports and populations, and a few cost more each than a whole block."""
-    task = Task(cell, analyses, range(1, 2))
+    task = BlockTask(cell, analyses, range(1, 2))
     if (seconds := compute(task, reference).seconds) > SECONDS_OF_TIMING:
         return seconds
     count = 0

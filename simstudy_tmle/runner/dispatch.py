@@ -12,7 +12,7 @@ from simstudy_tmle.core.errors import RunError
 from simstudy_tmle.core.memory import return_freed_memory
 from simstudy_tmle.diagnostics.reference import Reference
 from simstudy_tmle.runner.block import failed_columns
-from simstudy_tmle.runner.plan import Queue, Task
+from simstudy_tmle.runner.plan import BlockTask, Queue
 from simstudy_tmle.runner.pools import Cluster, Death, Inline, Local, Pool
 from simstudy_tmle.runner.progress import Progress
 from simstudy_tmle.runner.store.fingerprints import libraries, series_fingerprint
@@ -27,10 +27,12 @@ MOST_LOST = 3  # replicates that are killed twice, after which the others are un
 class Dispatcher:
     """`references` holds each cell's truth by the cell's `id`."""
 
-    def __init__(self, work: list[Task], references: Mapping[int, Reference], parts: Parts, progress: Progress) -> None:
+    def __init__(
+        self, work: list[BlockTask], references: Mapping[int, Reference], parts: Parts, progress: Progress
+    ) -> None:
         self.queue, self.references, self.parts, self.progress = Queue(deque(work)), references, parts, progress
-        self.running: dict[Future[Outcome], Task] = {}
-        self.lost: list[Task] = []
+        self.running: dict[Future[Outcome], BlockTask] = {}
+        self.lost: list[BlockTask] = []
         self.reported: set[tuple[str, str]] = set()
 
     def run(self, jobs: int, scheduler: str | None) -> None:
@@ -87,13 +89,13 @@ class Dispatcher:
             self._store(task, outcome)
             self.progress.advance(task.rows, self.queue.seconds_left() / workers)
 
-    def _crashed(self, task: Task) -> Outcome:
+    def _crashed(self, task: BlockTask) -> Outcome:
         message = "the worker process crashed and died twice on this replicate"
         return Outcome.of(
             [failed_columns(task.cell, self.references[id(task.cell)], task.analyses[0], task.replicates, message)]
         )
 
-    def _store(self, task: Task, outcome: Outcome) -> None:
+    def _store(self, task: BlockTask, outcome: Outcome) -> None:
         for analysis, part, failure in zip(task.analyses, outcome.parts, outcome.failures, strict=True):
             self.parts.add(series_fingerprint(task.cell, analysis), task.replicates, part)
             if failure and (labels := (analysis.scenario, analysis.estimator)) not in self.reported:

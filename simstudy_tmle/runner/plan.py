@@ -48,7 +48,7 @@ class Shard:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class BlockTask:
     """Some replicates of some analyses of a cell. `deaths` counts the workers that it has been lost with."""
 
     cell: Cell
@@ -95,7 +95,7 @@ class Task:
         )
         return simple and not integrates and not repeated
 
-    def after_death(self) -> list[Task]:
+    def after_death(self) -> list[BlockTask]:
         """Smaller tasks to try again with; none once one replicate of one analysis has killed two workers."""
         if len(self.replicates) > 1:
             step = -(-len(self.replicates) // 16)
@@ -107,7 +107,7 @@ class Task:
         return [] if self.deaths else [replace(self, deaths=1)]
 
 
-def missing_work(study: Study, parts: Parts, shard: Shard) -> list[Task]:
+def missing_work(study: Study, parts: Parts, shard: Shard) -> list[BlockTask]:
     """The analyses that lack the same replicates go together, so that they share data and fits."""
     work = []
     for cell, count in study.sized_cells:
@@ -116,7 +116,7 @@ def missing_work(study: Study, parts: Parts, shard: Shard) -> list[Task]:
         edges = sorted({edge for ranges in gaps.values() for gap in ranges for edge in (gap.start, gap.stop)})
         for start, stop in pairwise(edges):
             if lacking := tuple(analysis for analysis, ranges in gaps.items() if any(start in gap for gap in ranges)):
-                work.append(Task(cell, lacking, range(start, stop)))
+                work.append(BlockTask(cell, lacking, range(start, stop)))
     return work
 
 
@@ -124,8 +124,8 @@ def missing_work(study: Study, parts: Parts, shard: Shard) -> list[Task]:
 class Queue:
     """Hands out tasks, sized by how long the earlier ones took."""
 
-    work: deque[Task]
-    retries: deque[Task] = field(default_factory=deque)
+    work: deque[BlockTask]
+    retries: deque[BlockTask] = field(default_factory=deque)
     seconds_per_replicate: dict[object, float] = field(default_factory=dict)
     seconds_per_effort: float = 0.0
     started: float = field(default_factory=time.monotonic)
@@ -133,7 +133,7 @@ class Queue:
     def __bool__(self) -> bool:
         return bool(self.work or self.retries)
 
-    def record(self, task: Task, seconds: float) -> None:
+    def record(self, task: BlockTask, seconds: float) -> None:
         self.seconds_per_replicate[task.kind] = max(seconds, 1e-6) / len(task.replicates)
         self.seconds_per_effort = seconds / task.effort
 
@@ -144,7 +144,7 @@ class Queue:
             for each in self.work
         )
 
-    def next(self, workers: int) -> Task:
+    def next(self, workers: int) -> BlockTask:
         if self.retries:
             return self.retries.popleft()
         whole = self.work.popleft()
@@ -153,7 +153,7 @@ class Queue:
             self.work.appendleft(replace(whole, replicates=whole.replicates[size:]))
         return replace(whole, replicates=whole.replicates[:size])
 
-    def _size(self, whole: Task, workers: int) -> int:
+    def _size(self, whole: BlockTask, workers: int) -> int:
         cost, block = self.seconds_per_replicate.get(whole.kind), whole.block
         if cost is None and not whole.is_batched:
             return 1

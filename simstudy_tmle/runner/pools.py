@@ -18,7 +18,7 @@ from simstudy_tmle.core.digests import own_modules
 from simstudy_tmle.core.errors import InputError, RunError
 from simstudy_tmle.core.memory import own_this_process
 from simstudy_tmle.diagnostics.reference import Reference
-from simstudy_tmle.runner.plan import Task
+from simstudy_tmle.runner.plan import BlockTask
 from simstudy_tmle.runner.work import Outcome, compute, compute_packed
 from simstudy_tmle.version import NUMERICAL_VERSION, __version__
 
@@ -37,14 +37,14 @@ class Death(Enum):
 class Pool(Protocol):
     def capacity(self) -> int: ...
 
-    def submit(self, task: Task, reference: Reference) -> Future[Outcome]: ...
+    def submit(self, task: BlockTask, reference: Reference) -> Future[Outcome]: ...
 
     def collect(self, future: Future[Outcome]) -> Outcome | Death: ...
 
     def close(self) -> None: ...
 
 
-def pack(task: Task, reference: Reference) -> bytes:
+def pack(task: BlockTask, reference: Reference) -> bytes:
     """The user's own code travels by value, since a worker may not have its files."""
     import cloudpickle
 
@@ -68,7 +68,7 @@ class Inline:
     def capacity(self) -> int:
         return 1
 
-    def submit(self, task: Task, reference: Reference) -> Future[Outcome]:
+    def submit(self, task: BlockTask, reference: Reference) -> Future[Outcome]:
         future: Future[Outcome] = Future()
         future.set_result(compute(task, reference))
         return future
@@ -110,7 +110,7 @@ class Local:
     def capacity(self) -> int:
         return self.jobs
 
-    def submit(self, task: Task, reference: Reference) -> Future[Outcome]:
+    def submit(self, task: BlockTask, reference: Reference) -> Future[Outcome]:
         job = pack(task, reference)
         while True:
             executor = self.idle.pop() if self.idle else self._executor()
@@ -210,7 +210,7 @@ class Cluster:
         self.waiting = not workers
         return max(len(workers), 1)
 
-    def submit(self, task: Task, reference: Reference) -> Future[Outcome]:
+    def submit(self, task: BlockTask, reference: Reference) -> Future[Outcome]:
         return self.executor.submit(self.run, pack(task, reference))
 
     def collect(self, future: Future[Outcome]) -> Outcome | Death:

@@ -18,7 +18,7 @@ from simstudy_tmle.core.plugins import Plugin
 from simstudy_tmle.diagnostics.reference import obstacle_of, references_of
 from simstudy_tmle.model.study import Cell, Study
 from simstudy_tmle.runner.dispatch import Dispatcher
-from simstudy_tmle.runner.plan import Shard, Task, missing_work
+from simstudy_tmle.runner.plan import BlockTask, Shard, missing_work
 from simstudy_tmle.runner.progress import Progress, duration
 from simstudy_tmle.runner.store.fingerprints import series_fingerprint, study_fingerprint
 from simstudy_tmle.runner.store.folder import Folder
@@ -113,7 +113,7 @@ def _job_count(jobs: int | None) -> int:
     return jobs
 
 
-def _lacking(cell: Cell, work: Sequence[Task]) -> Cell:
+def _lacking(cell: Cell, work: Sequence[BlockTask]) -> Cell:
     """The cell with only the analyses that have rows to compute."""
     return replace(cell, analyses=tuple({each: None for task in work if task.cell is cell for each in task.analyses}))
 

@@ -16,7 +16,7 @@ from simstudy_tmle.core.memory import keep_freed_memory, released
 from simstudy_tmle.diagnostics.reference import Reference
 from simstudy_tmle.estimation.inference.intervals import Columns
 from simstudy_tmle.runner.block import compute_block, concatenate
-from simstudy_tmle.runner.plan import Task
+from simstudy_tmle.runner.plan import BlockTask
 from simstudy_tmle.runner.store.parts import encode
 
 # Caches and warning filters belong to the process, so the threads of one Dask worker take turns.
@@ -45,7 +45,7 @@ def _first_trouble(columns: Columns) -> str | None:
     return None
 
 
-def _block(task: Task, reference: Reference) -> list[Columns]:
+def _block(task: BlockTask, reference: Reference) -> list[Columns]:
     try:
         return compute_block(task.cell, reference, task.analyses, task.replicates)
     except MemoryError as error:
@@ -53,7 +53,7 @@ def _block(task: Task, reference: Reference) -> list[Columns]:
         raise
 
 
-def compute(task: Task, reference: Reference) -> Outcome:
+def compute(task: BlockTask, reference: Reference) -> Outcome:
     keep_freed_memory()
     start, size = time.perf_counter(), task.block
     blocks = []

@@ -17,7 +17,7 @@ from simstudy_tmle.model.nuisance import Model
 ROWS_IN_LEAF = 5
 
 
-class Params(TreeParams):
+class ForestParams(TreeParams):
     max_samples: CountOrShare | None = None
     bootstrap: Flag = True
 
@@ -74,5 +74,7 @@ def _binned(x: Array, most: int) -> tuple[Array, Array, Array]:
 
 
 LEARNERS.register(
-    "forest", Learner(one_by_one(forest), Params, module="numba", is_tree_based=True, takes_weights=True), reserved=True
+    "forest",
+    Learner(one_by_one(forest), ForestParams, module="numba", is_tree_based=True, takes_weights=True),
+    reserved=True,
 )

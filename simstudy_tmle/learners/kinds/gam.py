@@ -19,7 +19,7 @@ from simstudy_tmle.learners.splines import natural_spline, quantile_knots
 from simstudy_tmle.model.nuisance import Model
 
 
-class Params(Section):
+class GamParams(Section):
     df: Annotated[int, Field(ge=2, le=50)] = 8
 
 
@@ -44,4 +44,4 @@ def gam(model: Model, training: Training) -> Predictor:
     return linear_predictor(expand, *quadratic_penalty(x, training, penalty, None), training.probability)
 
 
-LEARNERS.register("gam", Learner(one_by_one(gam), Params, takes_weights=True), reserved=True)
+LEARNERS.register("gam", Learner(one_by_one(gam), GamParams, takes_weights=True), reserved=True)

@@ -42,7 +42,7 @@ class HalParams(Section):
 
 
 @dataclass(frozen=True)
-class Basis:
+class HalBasis:
     """Each function is a product of steps (x >= knot) or hinges (x - knot)+, in different features.
 
     `features` and `knots` have the axes (function, factor). The feature -1 pads a function of lower degree.
@@ -52,8 +52,8 @@ class Basis:
     knots: Array
     smoothness: int
 
-    def only(self, chosen: Array) -> Basis:
-        return Basis(self.features[chosen], self.knots[chosen], self.smoothness)
+    def only(self, chosen: Array) -> HalBasis:
+        return HalBasis(self.features[chosen], self.knots[chosen], self.smoothness)
 
     def fill(self, x: Array, values: Array) -> Array:
         """Write the functions at `x`, by (row, feature), into `values`, by (function, row)."""
@@ -68,7 +68,7 @@ class Basis:
         return values
 
 
-def basis_of(x: Array, params: Params) -> Basis:
+def basis_of(x: Array, params: Params) -> HalBasis:
     """Each set of up to `max_degree` features gets a grid of knots, at the features' quantiles."""
     smoothness, n = params["smoothness"], len(x)
     varying = np.flatnonzero(np.ptp(x, axis=0) > 0).tolist()
@@ -98,7 +98,7 @@ def basis_of(x: Array, params: Params) -> Basis:
             knots += grid
             enforce(LIMIT, n * len(knots))
     shape = len(knots), len(degrees)
-    return Basis(np.array(features, int).reshape(shape), np.array(knots).reshape(shape), smoothness)
+    return HalBasis(np.array(features, int).reshape(shape), np.array(knots).reshape(shape), smoothness)
 
 
 def _knots_in_grid(params: Params, degree: int, n: int, features: int) -> int:

@@ -21,7 +21,7 @@ CV_ROWS = 500
 CV_WIDTHS = 4 * 2 ** (-np.arange(14) / 2)  # in standard deviations of each feature
 
 
-class Params(Section):
+class KernelParams(Section):
     bandwidth: Positive | list[Positive] | None = None
     additive: Flag = False
 
@@ -194,4 +194,4 @@ def _has_bandwidth(model: Model) -> bool:
     return model.params["bandwidth"] is not None
 
 
-LEARNERS.register("kernel", Learner(one_by_one(kernel), Params, is_preset_smoother=_has_bandwidth), reserved=True)
+LEARNERS.register("kernel", Learner(one_by_one(kernel), KernelParams, is_preset_smoother=_has_bandwidth), reserved=True)

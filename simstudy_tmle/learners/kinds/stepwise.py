@@ -23,7 +23,7 @@ TIE = 1e-7  # criteria this close are equal
 PERFECT = 1e-16  # the share of the deviance below which a fit has left only rounding error
 
 
-class Params(Section):
+class StepwiseParams(Section):
     direction: Literal["both", "backward", "forward"] = "both"
     penalty: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 2.0
 
@@ -108,4 +108,4 @@ def stepwise(model: Model, training: Training) -> Predictor:
     return linear_predictor(standardise, current.coefficients[0], current.coefficients[1:], training.probability)
 
 
-LEARNERS.register("stepwise", Learner(one_by_one(stepwise), Params, takes_weights=True))
+LEARNERS.register("stepwise", Learner(one_by_one(stepwise), StepwiseParams, takes_weights=True))

@@ -16,7 +16,7 @@ from simstudy_tmle.model.nuisance import Model
 from simstudy_tmle.process.rows import Rows
 
 
-class Params(Section):
+class SuperLearnerParams(Section):
     cv: Folds = 5
 
 
@@ -72,4 +72,6 @@ def _simplex_weights(errors: Array) -> Array:
     return weights / weights.sum()
 
 
-LEARNERS.register("super_learner", Learner(SuperLearner, Params, takes_weights=True, has_members=True), reserved=True)
+LEARNERS.register(
+    "super_learner", Learner(SuperLearner, SuperLearnerParams, takes_weights=True, has_members=True), reserved=True
+)

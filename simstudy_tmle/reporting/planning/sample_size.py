@@ -36,7 +36,7 @@ SIZES = ("n", "n_lower", "n_upper")
 
 
 @dataclass
-class Search:
+class SizeSearch:
     """For one estimator in one setting. `answer` holds the three sizes and a note, once it has ended."""
 
     keys: dict[str, Any]
@@ -64,10 +64,10 @@ class Planner:
 
     def table(self, where: Where) -> pd.DataFrame:
         self._check(where)
-        searches: dict[tuple[Any, ...], Search] = {}
+        searches: dict[tuple[Any, ...], SizeSearch] = {}
         for cell in select(self.study, where):
             for keys in (_keys(cell, analysis) for analysis in cell.analyses):
-                searches.setdefault(tuple(keys.values()), Search(keys, min(max(cell.n, SMALLEST_N), self.max_n)))
+                searches.setdefault(tuple(keys.values()), SizeSearch(keys, min(max(cell.n, SMALLEST_N), self.max_n)))
         for trial in range(MOST_TRIALS):
             together = defaultdict(list)
             for search in searches.values():
@@ -88,7 +88,7 @@ class Planner:
         if "n" in where:
             raise InputError("n is what is sought, so it cannot be chosen")
 
-    def _try(self, group: list[Search], is_last: bool) -> None:
+    def _try(self, group: list[SizeSearch], is_last: bool) -> None:
         n = group[0].n
         count = self.replicates or min(max(ROWS_IN_LAST_TRIAL // n, FEWEST_REPLICATES), MOST_REPLICATES)
         count = min(count, ROUGH_REPLICATES) if group[0].is_rough else count
@@ -115,7 +115,7 @@ class Planner:
                 cells.append(replace(cell, analyses=analyses))
         return Summarised(**vars(execute(replace(study, cells=tuple(cells)), jobs=self.jobs)))
 
-    def _advance(self, search: Search, row: dict[str, Any], count: int, is_last: bool) -> None:
+    def _advance(self, search: SizeSearch, row: dict[str, Any], count: int, is_last: bool) -> None:
         """A replicate with no interval counts as one that does not reject."""
         n, critical, probit = search.n, normal_quantile(row["level"]), NormalDist().inv_cdf
         power = row["power"] * row["intervals"] / count if row["intervals"] else 0.0
