@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 import simstudy_tmle as st
 from simstudy_tmle.learners import fitting
 from simstudy_tmle.learners.base import Task
-from simstudy_tmle.learners.kinds.forest import Params, forest
+from simstudy_tmle.learners.kinds.forest import ForestParams, forest
 from simstudy_tmle.learners.one_by_one import Training
 from simstudy_tmle.learners.trees.params import features_tried
 from simstudy_tmle.model.nuisance import Model
@@ -31,14 +31,14 @@ def test_a_lone_tree_is_scikit_learns(params, is_weighted):
     x, new = rng.normal(size=(2, 250, 3)).astype(np.float32).astype(float)
     y, weights = x[:, 0] * x[:, 1] + rng.normal(size=250), rng.lognormal(size=250) if is_weighted else None
     params = params | {"min_samples_leaf": 8}
-    model = Model("forest", params=Params(n_estimators=1, bootstrap=False, **params).model_dump())
+    model = Model("forest", params=ForestParams(n_estimators=1, bootstrap=False, **params).model_dump())
     expected = DecisionTreeRegressor(**params).fit(x, y, weights).predict(new)
     assert forest(model, Training(x, y, False, 0, weights))(new) == pytest.approx(expected, abs=1e-10)
 
 
 def test_a_branch_goes_on_when_its_drawn_features_are_constant():
     x = np.random.default_rng(0).integers(2, size=(400, 3)) * 1.0
-    model = Model("forest", params=Params(max_features=1).model_dump())
+    model = Model("forest", params=ForestParams(max_features=1).model_dump())
     assert forest(model, Training(x, x @ [2, 1, 1], False, 0))(x) == pytest.approx(x @ [2, 1, 1])
 
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.settings import Flag
 from simstudy_tmle.learners.one_by_one import Predictor, Training, one_by_one
-from simstudy_tmle.learners.registry import LEARNERS, Learner
+from simstudy_tmle.learners.registry import LEARNERS, Learner, Params
 from simstudy_tmle.learners.trees.ensemble import Ensemble
 from simstudy_tmle.learners.trees.params import CountOrShare, TreeParams, features_tried, row_count
 from simstudy_tmle.model.nuisance import Model
 
 ROWS_IN_LEAF = 5
+VALUES_AT_ONCE = 2**15
 
 
 class ForestParams(TreeParams):
@@ -35,11 +37,9 @@ def forest(model: Model, training: Training) -> Predictor:
     )
     bins = compiled.Bins(*_binned(training.x, params["max_bins"]))
     rng = np.random.default_rng(training.seed if params["random_state"] is None else abs(params["random_state"]))
-    cases = training.cases
-    drawn, centre, trees = _rows_drawn(params["max_samples"], n), training.y.mean(), []
-    for _ in range(params["n_estimators"]):
-        counts = np.bincount(rng.integers(n, size=drawn), minlength=n) if params["bootstrap"] else 1
-        trees.append(compiled.grow(bins, training.y - centre, cases * counts, limits, int(rng.integers(1, 2**31 - 1))))
+    centre, seeds = training.y.mean(), rng.integers(1, 2**31 - 1, size=params["n_estimators"]).tolist()
+    y, by_tree = training.y - centre, zip(_case_weights(params, training.cases, rng), seeds, strict=True)
+    trees = [compiled.grow(bins, y, weights, limits, seed) for weights, seed in by_tree]
     ensemble, count, low, high = Ensemble.of(trees), len(trees), training.y.min(), training.y.max()
     return lambda new: np.clip(centre + ensemble.total(new) / count, low, high)
 
@@ -51,6 +51,19 @@ def _default_leaf(training: Training) -> int:
     n, share = len(training.y), training.y.mean()
     rarer = max(min(share, 1 - share), 1 / n)
     return max(min(round(math.sqrt(n / rarer)), n // 5), ROWS_IN_LEAF)
+
+
+def _case_weights(params: Params, cases: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Each tree's weights. Small samples are drawn for many trees at once."""
+    n, count = len(cases), params["n_estimators"]
+    together = max(VALUES_AT_ONCE // n, 1)
+    for first in range(0, count, together):
+        trees = min(together, count - first)
+        counts = np.ones(trees * n)
+        if params["bootstrap"]:
+            rows = rng.integers(n, size=(trees, _rows_drawn(params["max_samples"], n)))
+            counts = np.bincount((rows + n * np.arange(trees)[:, None]).ravel(), minlength=trees * n)
+        yield from cases * counts.reshape(trees, n)
 
 
 def _rows_drawn(max_samples: float | None, n: int) -> int:
