@@ -7,6 +7,7 @@ from helpers import BINARY, DATA, OVER_TIME, POINT, ROLES, TIME_ROLES, run, stud
 
 import simstudy_tmle as st
 from simstudy_tmle.diagnostics.confounding import is_confounded
+from simstudy_tmle.estimands.calls import instrument
 
 CURVED = POINT | {"y": "normal(2*a + x1 + 2*x2, 1)"}
 POOR = CURVED | {"a": "bernoulli(expit(3*x2))"}
@@ -18,6 +19,9 @@ WIDE = {
 }
 MISSING = {"x": "normal(0, 1)", "c": "bernoulli(expit(x))", "y": "normal(x, 1)"}
 TRIAL = {"x": "normal(0, 1)", "a": "bernoulli(0.5)"}
+WEAK = {"u": "normal(0, 1)", "z": "bernoulli(0.5)", "a": "bernoulli(expit(0.3*z + 2*u))", "y": "normal(a + u, 1)"}
+SITES = {"s": "clusters(20)", "u": "shared(normal(0, 1), by=s)", "a": "allocate(0.5, unit=s)", "y": "normal(u, 1)"}
+FEW_SITES = SITES | {"s": "clusters(6)"}
 DEEP = {"learner": "forest", "params": {"n_estimators": 10, "min_samples_leaf": 1}}
 COARSE = {"learner": "forest", "params": {"n_estimators": 10, "min_samples_leaf": 10, "max_features": 2}}
 
@@ -74,6 +78,14 @@ PLANTED = {
     "strata that are not named": (
         planted({"w": "bernoulli(0.5)", "a": "allocate(0.5, by=w)", "y": "normal(a + 3*w, 1)"}, "naive", [200]),
         *("se_too_large", "strata", "roles.strata"),
+    ),
+    "a weak instrument": (
+        study(WEAK, 250, 400, ROLES | {"instrument": "z", "hidden": "u"}, estimands="late", decomposition=False),
+        *(None, f"warning: {instrument.WEAK}", "instrument is weak"),
+    ),
+    "few clusters": (
+        study(FEW_SITES, 120, 1500, ROLES | {"cluster": "s", "hidden": "u"}, estimators="naive"),
+        *(None, "few_clusters", "only 6 clusters"),
     ),
     "no terms": (
         planted(CURVED, "gcomp", [200], outcome="a") | {"decomposition": False},
@@ -179,7 +191,6 @@ def test_sound_studies_are_seldom_given_a_cause():
 
 VARYING = {"x": "normal(0, 1)", "a": "bernoulli(expit(0.8*x - 0.5))", "y": "normal(a + 2*x + 3*a*x, 1)"}
 STANDARDISED = VARYING | {"x": "standardize(normal(0, 1))"}
-SITES = {"s": "clusters(20)", "u": "shared(normal(0, 1), by=s)", "a": "allocate(0.5, unit=s)", "y": "normal(u, 1)"}
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from simstudy_tmle.estimation.settings import CLUSTERED, COEFFICIENT_ERRORS, RESAMPLING
 from simstudy_tmle.reporting.verdicts.case import Case, Reason
 
 OF_A_COEFFICIENT = (*COEFFICIENT_ERRORS, CLUSTERED)
+FEW_CLUSTERS = 30
 
 
 def _setting(case: Case, name: str) -> object:
@@ -67,6 +70,17 @@ def dependent_rows(case: Case) -> Reason | None:
     if case.evidence.has_unnamed_clusters():
         return Reason("clusters", text, "Name the clusters under roles.cluster.")
     return None
+
+
+def few_clusters(case: Case) -> Reason | None:
+    evidence, cell = case.evidence, case.cell
+    if not evidence.fact(cell, "is_clustered") or _setting(case, "design") == "ignore":
+        return None
+    if not (count := np.nanmedian(evidence.values(cell, "interval_df")) + 1) < FEW_CLUSTERS:
+        return None
+    text = f". The variance rests on only {count:.0f} clusters, which is the likely cause"
+    also = "" if evidence.se_method(cell) == "jackknife" else ", or se: jackknife"
+    return Reason("few_clusters", text, f"More rows in each will not mend that. Try more clusters{also}.")
 
 
 def balanced_rows(case: Case) -> Reason | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from simstudy_tmle.core.errors import InputError, Problems
 from simstudy_tmle.learners.registry import LEARNERS
@@ -22,9 +23,9 @@ from simstudy_tmle.reporting.summary.marks import tails_are_heavy, weights_are_e
 from simstudy_tmle.reporting.summary.summarised import Summarised
 
 MEASURES = """replicates failed intervals level coverage coverage_mcse coverage_cause bias_source due_to_bias due_to_se
-    due_to_shape bias bias_sharp median_bias sd mad kurtosis model_se clipped_share max_weight_median outcome_error
-    bias_mcse
-    propensity_error linear_term_sd interaction_sd interaction_mean remainder_mean plugin_bias_mean nonlinear_term_mean
+    due_to_shape bias bias_mcse bias_sharp median_bias sd mad kurtosis model_se clipped_share max_weight_median
+    outcome_error propensity_error linear_term_sd interaction_sd interaction_mean remainder_mean plugin_bias_mean
+    nonlinear_term_mean
 """.split()  # noqa: SIM905
 
 # Slopes of a fit's log error on log n. A right GLM has -1/2, and doubly robust intervals need about -1/4 of each fit.
@@ -152,9 +153,12 @@ class Evidence:
         return self._text(cell, "se_method")
 
     def _text(self, cell: SummaryRow, name: str) -> str:
+        return str(self._texts(cell, name, most=1)[0])
+
+    def _texts(self, cell: SummaryRow, name: str, most: int | None = None) -> np.ndarray:
         if name not in self._columns:
             self._columns[name] = self.results.rows.column(name).array
-        return str(self._columns[name][self.results.groups.positions(cell.group)[0]])
+        return self._columns[name][self.results.groups.positions(cell.group)[:most]]
 
     def values(self, cell: SummaryRow, name: str) -> np.ndarray:
         """A column of the cell's rows. `error` is estimate − truth."""
@@ -163,10 +167,20 @@ class Evidence:
             self._columns[name] = Estimates(groups).errors() if name == "error" else groups.numbers(name)
         return self._columns[name][self.results.groups.slice(cell.group)]
 
-    def correlation(self, cell: SummaryRow, first: str, second: str) -> float:
+    def correlation(self, cell: SummaryRow, first: str, second: str, of_ranks: bool = False) -> float:
+        """That of ranks is not made by one wild replicate."""
         pair = np.array([self.values(cell, first), self.values(cell, second)])
         pair = pair[:, np.isfinite(pair).all(axis=0)]
+        if of_ranks:
+            pair = pd.DataFrame(pair).rank(axis=1).to_numpy()
         return float(np.corrcoef(pair)[0, 1]) if pair.shape[1] > 9 and pair.std(axis=1).all() else math.nan
+
+    def commonest_warning(self, cell: SummaryRow) -> tuple[str, float]:
+        """With the share of the cell's usable replicates that have it."""
+        warnings = self._texts(cell, "message")[self._texts(cell, "status") == "warning"]
+        counts = Counter(each for message in warnings for each in message.split("; "))
+        message, count = max(counts.items(), key=lambda pair: pair[1], default=("", 0))
+        return message, count / max(cell.replicates, 1)
 
     @cached_property
     def _study(self) -> dict[str, Any]:

@@ -172,7 +172,7 @@ def _cancelling(evidence: Evidence, cells: list[SummaryRow]) -> Finding | None:
     text = (
         f"has a linear term and an interaction at n = {cell.n:,} that are large and cancel (SDs "
         f"{cell.linear_term_sd:.2g} and {cell.interaction_sd:.2g}, correlation {correlation:.2f}), so their SDs alone "
-        f"mislead: the estimate's is {cell.sd:.2g}. That is a sign of poor overlap, "
-        "where the true weights are more extreme than those in use."
+        f"mislead: the estimate's is {cell.sd:.2g}. That happens where the true weights are more extreme than those "
+        "in use, as under poor overlap."
     )
     return Finding(cell, "cancelling", "overlap", ("cancelling",), 0.0, text)

@@ -15,6 +15,7 @@ from simstudy_tmle.reporting.verdicts.case import Case, Reason, Rule
 from simstudy_tmle.reporting.verdicts.evidence import SummaryRow
 
 MUCH_CLIPPING = 0.01
+MANY_WARNINGS = 0.25
 SMALL_N = 250
 MEND_OVERLAP = "Try an estimand with better overlap, such as a subgroup's effect, or a larger n."
 
@@ -34,7 +35,7 @@ def _skewed(case: Case) -> Reason | None:
     cell = case.cell
     if abs(cell.bias) > 3 * cell.bias_mcse or not cell.bias_in_sds < 1 or not cell.heavy_tails:
         return None
-    reason = _poor_overlap(case) or _heavy_tails(case)
+    reason = _poor_overlap(case) or _common_warning(case) or _heavy_tails(case)
     return reason and replace(reason, text=f" in the median, while the mean shows none that is clear{reason.text}")
 
 
@@ -151,14 +152,22 @@ def _one_fit_wrong(case: Case) -> Reason | None:
     return Reason("one_fit_wrong", text, "With GLMs try se: sandwich, and else se: bootstrap.")
 
 
+def _common_warning(case: Case) -> Reason | None:
+    message, share = case.evidence.commonest_warning(case.cell)
+    if share < MANY_WARNINGS:
+        return None
+    text = f'. The likely cause is the warning of {share:.0%} of the replicates, "{message}"'
+    return Reason(f"warning: {message}", text, "Try a larger n; `replay` shows one of them.")
+
+
 def _se_follows_estimate(case: Case) -> Reason | None:
-    correlation = case.evidence.correlation(case.cell, "error", "se")
+    correlation = case.evidence.correlation(case.cell, "error", "se", of_ranks=True)
     if not abs(correlation) > 0.45:
         return None
     side = "low" if correlation > 0 else "high"
     text = (
-        f". The standard error moves with the estimate (correlation {correlation:.2f}), so {side} estimates get short "
-        "intervals, as with a rare outcome or a skewed one"
+        f". The standard error moves with the estimate (rank correlation {correlation:.2f}), so {side} estimates get "
+        "short intervals, as with a rare outcome or a skewed one"
     )
     return Reason("skewness", text, "Try a larger n, a ratio on the log scale, or a bootstrap percentile interval.")
 
@@ -225,13 +234,17 @@ RULES: dict[str, tuple[Rule, ...]] = {
     ),
     "se_too_small": (
         *(assumptions.dependent_rows, _overfitting_se, assumptions.formula_too_small, _poor_overlap, _one_fit_wrong),
-        *(_own_se_far_off, _se_follows_estimate, _heavy_tails, _own_se, _small_sample),
+        *(_own_se_far_off, _common_warning, _se_follows_estimate, _heavy_tails, _own_se),
+        *(assumptions.few_clusters, _small_sample),
     ),
     "se_too_large": (
         *(assumptions.formula_too_large, assumptions.sample_truth, assumptions.balanced_rows, _one_fit_wrong),
-        *(assumptions.fixed_statistics, _poor_overlap, _heavy_tails, _own_se, _small_sample),
+        *(assumptions.fixed_statistics, _poor_overlap, _common_warning, _heavy_tails, _own_se, _small_sample),
     ),
-    "shape": (_poor_overlap, _se_follows_estimate, _heavy_tails, _small_sample),
+    "shape": (
+        *(_poor_overlap, _common_warning, _se_follows_estimate, _heavy_tails),
+        *(assumptions.few_clusters, _small_sample),
+    ),
 }
 
 
