@@ -16,7 +16,7 @@ from simstudy_tmle.estimation.functional import Approach, Estimable, Fitted, Sur
 from simstudy_tmle.estimation.influence import true_functions, true_weights
 from simstudy_tmle.estimation.mean_fit import MeanFit
 from simstudy_tmle.estimation.nuisances import Nuisances
-from simstudy_tmle.language.nodes import call
+from simstudy_tmle.language.nodes import call, show
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.estimand import Mean
 from simstudy_tmle.model.layout import Process
@@ -49,7 +49,8 @@ class RegimeMean(Mean, Estimable):
 
     def truth(self, process: Process, seed: int, integrals: Sequence[Array]) -> tuple[Array, TruePart]:
         if not np.isfinite(integrals[0]).all():
-            raise InputError(f"the outcome has no finite mean under '{self.regime.name}'")
+            response = f"the response {show(self.response)}" if self.response else "the outcome"
+            raise InputError(f"{response} has no finite mean under '{self.regime.name}'")
         if not self.among:
             return integrals[0], TruePart(float(integrals[0].mean()))
         return ratio_of(*integrals)

@@ -219,6 +219,8 @@ def test_no_row_depends_on_its_block():
     ("last", "keep", "cause"),
     [
         ("x", "x > 6", "almost no row"),
+        ("x", "expit(x)", "write bernoulli"),
+        ("x", "0.5", "takes a condition"),
         ("x", "site == 1", "keep cannot depend on clusters"),
         ("shared(normal(x, 1), by=site)", None, "differs"),
         ("shared(x)", None, "takes a draw"),

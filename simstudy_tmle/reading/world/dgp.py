@@ -13,8 +13,7 @@ from simstudy_tmle.core.errors import AlreadyReported, InputError, Place, Proble
 from simstudy_tmle.core.limits import enforce
 from simstudy_tmle.language import matrices
 from simstudy_tmle.language.evaluate import Variable
-from simstudy_tmle.language.functions import COMPARISONS
-from simstudy_tmle.language.nodes import Call, Index, Name, Node, Number, Range, call
+from simstudy_tmle.language.nodes import Index, Name, Node, Number, Range
 from simstudy_tmle.language.parser import parse
 from simstudy_tmle.language.resolve import Scope
 from simstudy_tmle.model.scheme import KEPT
@@ -99,7 +98,7 @@ class VariableReader:
             resolved.insert(0, self.cohort.row(self.document.place("dgp", "data")))
         if keep:
             with self.problems.at(place := self.document.place("dgp", "keep")):
-                condition = Variable(KEPT, _condition(scope.drawing(KEPT).resolve(parse(keep))), place)
+                condition = Variable(KEPT, scope.drawing(KEPT).resolve(parse(keep)), place)
                 last = max((index for index, each in enumerate(resolved) if each.name in condition.parents), default=-1)
                 resolved.insert(last + 1, condition)
         return resolved, scope
@@ -198,12 +197,6 @@ class VariableReader:
                 variables[column] = Variable(column, tree, definition.place)
         starts = set(constants) - set(self.scope.constants)
         return list(variables.values()), replace(whole, refused={}, starts=starts)
-
-
-def _condition(tree: Node) -> Node:
-    """As 0 or 1."""
-    is_binary = isinstance(tree, Call) and tree.function in (*COMPARISONS, "and", "or", "not")
-    return tree if is_binary else call("!=", tree, Number(0.0))
 
 
 def _tree(column: str, definition: _Definition, scope: Scope, joint: dict[str, Node]) -> Node:
