@@ -179,10 +179,12 @@ def _taken_as_baseline(written: list[str], layout: Layout, roles: Roles, analyse
 
 
 def _check_order(layout: Layout, roles: Roles, analyses: list[Analysis]) -> None:
-    """Over several times, a covariate to the right of the last treatment is in no default model."""
+    """A column that counts as later than the last treatment is in no default model, which may not be meant."""
     if not layout.steps or not any(analysis.by_need for analysis in analyses):
         return
     timed = {name for role in (*TIMED, *BEFORE_TREATMENT, "cluster") for name in roles[role]}
+    responses = [names(mean.response) for each in analyses for mean in each.estimand.means if mean.response]
+    timed |= {name for columns in responses if len(columns) == 1 for name in columns}
     late = [name for name in layout.columns if name not in (*layout.steps[-1].history, *timed, "fold")]
     if "covariates" in roles.columns:
         late = [name for name in late if name in roles["covariates"]]
@@ -191,8 +193,7 @@ def _check_order(layout: Layout, roles: Roles, analyses: list[Analysis]) -> None
     if late:
         last = layout.steps[-1]
         raise InputError(
-            "over several times, time order is read from the order of the columns, and "
-            f"{', '.join(late[:5])} come(s) after "
+            f"time order is read from the order of the columns, and {', '.join(late[:5])} come(s) after "
             f"'{last.treatment or last.censoring or last.outcome}'; move covariates before it, or list them in "
             "roles.covariates and leave the later columns out of that list"
         )

@@ -142,3 +142,17 @@ def test_a_categorical_of_0_and_1_is_an_indicator():
     frame = st.sample(study())
     labelled = frame.astype({"a": "category", "x1": int}).astype({"x1": "category"})
     assert estimate(labelled).estimate[0] == pytest.approx(estimate(frame).estimate[0])
+
+
+def test_a_second_outcome_is_a_response_and_no_covariate(frame):
+    found = estimate(frame.assign(cost=2 * frame.y), estimands=["ate", "ate(of=cost)"], estimators="gcomp")
+    slope = smf.ols("y ~ a + x1 + x2", frame).fit().params.a
+    assert list(found.estimate) == pytest.approx([slope, 2 * slope])
+
+
+def test_long_identifiers_keep_their_clusters_apart(frame):
+    sites, keys = frame.index % 20, {"roles": ROLES | {"cluster": "site"}}
+    short, long = (estimate(frame.assign(site=first + sites), **keys) for first in (0, 10**17))
+    assert long.interval_df[0] == 19 and long.se[0] == pytest.approx(short.se[0])
+    with pytest.raises(st.InputError, match="'x1' has numbers with too many digits"):
+        estimate(frame.assign(x1=10**17 + sites))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 NUMERIC = ("floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty")
 TEXTUAL = ("string", "categorical", "mixed", "mixed-integer")
+LONGEST_WHOLE = 2**53  # past it, double precision merges neighbours, such as two identifiers
 _ODD_NUMBER = r"[-+−(]?\s*[$€£]?\s*[\d.,'’\s]*\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s*[%$€£)]?"
 
 
@@ -27,7 +28,13 @@ def coded(column: pd.Series, are_labels: bool = False) -> tuple[Array, tuple[str
 
     kind = pd.api.types.infer_dtype(column)
     if kind in NUMERIC:
-        return column.to_numpy(dtype=float, na_value=np.nan), None
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        is_long = kind == "integer" and (np.abs(values) >= LONGEST_WHOLE).any()
+        if not is_long or len(np.unique(values[~np.isnan(values)])) == column.nunique():
+            return values, None
+        if not are_labels:
+            raise InputError(f"the column '{column.name}' has numbers with too many digits to tell apart; recode it")
+        column, kind = column.astype("string"), "string"
     if kind not in TEXTUAL:
         raise InputError(f"the column '{column.name}' holds {kind} values; turn them into numbers or text")
     codes, found = pd.factorize(column, sort=kind == "categorical")
