@@ -159,6 +159,34 @@ def test_the_sample_size_of_a_trial_is_the_textbooks():
     assert "the truth is the null" in found.note[1] and "no n up to 2,000" in found.note[2]
 
 
+def cluster_trial(count, spread, effect):
+    sites = {"s": f"clusters({count})", "u": f"shared(normal(0, {spread}), by=s)", "a": "allocate(0.5, unit=s)"}
+    roles = {"treatment": "a", "outcome": "y", "cluster": "s", "hidden": "u"}
+    return study(sites | {"y": f"normal({effect}*a + u, 1)"}, 210, roles=roles, estimators="naive")
+
+
+def test_a_sample_size_is_one_that_the_clusters_allow():
+    keys = {"replicates": 1000, "jobs": 1, "progress": False}
+    [n] = st.sample_size(cluster_trial("n / 7", 0.3, 0.4), 0.9, **keys).n
+    assert n % 7 == 0 and n == pytest.approx(4 * (1 + 7 * 0.3**2) * (1.96 + 1.28) ** 2 / 0.4**2, rel=0.1)
+    assert list(st.sample_size(cluster_trial(50, 0.3, 5), 0.9, **keys).n) == [50]
+
+
+@pytest.mark.slow
+def test_the_interval_for_n_holds_where_more_rows_go_into_the_same_clusters():
+    from scipy.optimize import brentq
+    from scipy.stats import nct
+
+    def power(n, clusters=100):  # of the t test on the clusters' means, with a variance on G - 1 degrees of freedom
+        critical = t.ppf(0.975, clusters - 1) * np.sqrt((clusters - 2) / (clusters - 1))
+        return nct.sf(critical, clusters - 2, 0.3 / np.sqrt(4 * (0.4**2 / clusters + 1 / n)))
+
+    spec, expected = cluster_trial(100, 0.4, 0.3), brentq(lambda n: power(n) - 0.9, 1, 1e5)
+    keys = {"replicates": 1000, "jobs": 1, "progress": False}
+    found = pd.concat(st.sample_size(spec | {"seed": seed}, 0.9, **keys) for seed in range(30))
+    assert ((found.n_lower <= expected) & (expected <= found.n_upper)).sum() >= 26
+
+
 def test_a_replay_that_differs_says_so():
     @st.estimator
     def unseeded(data, fits):

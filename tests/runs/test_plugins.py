@@ -170,6 +170,19 @@ def test_a_plugin_is_decomposed_at_the_functions_that_it_returns_whatever_its_bl
     assert_same_rows(alone[terms], own[terms])
 
 
+def test_a_propensity_that_ignores_the_arm_gets_no_terms():
+    functions = {"outcome": lambda data, arm: arm + data.x1, "propensity": lambda data, arm: 0.3 + 0.4 * data.x1}
+    st.estimator(lambda data, fits: {"estimate": 1} | functions, name="careless")
+    found = rows(estimators="careless")
+    assert (found.status == "ok").all() and found.interaction.isna().all()
+    assert found.terms_note.str.contains("ignores the arm").all()
+
+
+def test_arrays_of_one_number_are_numbers():
+    st.estimator(lambda data, fits: (np.array([2.0]), pd.Series([0.5], index=["a"])), name="wrapped")
+    assert rows(replicates=1, estimators="wrapped")[["estimate", "se"]].to_numpy().tolist() == [[2, 0.5]]
+
+
 def test_a_plugin_gives_its_own_interval_or_degrees_of_freedom():
     st.estimator(lambda data, fits: {"estimate": 2, "ci_lower": 1, "ci_upper": 5}, name="limits")
     st.estimator(lambda data, fits: {"estimate": 2, "se": 1, "df": 4}, name="small")

@@ -2,6 +2,7 @@
 
 The probit of the power, plus the critical value, grows as √n. Each trial therefore points to the next n, and the last
 one, with many replicates, is so near the answer that this law need only hold over a few percent.
+More rows in the same clusters add less, so with clusters the power of n is measured.
 """
 
 from __future__ import annotations
@@ -9,9 +10,11 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import NormalDist
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from simstudy_tmle.core.arrays import normal_quantile
@@ -21,17 +24,20 @@ from simstudy_tmle.core.selection import Where
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.study import Cell, Study
 from simstudy_tmle.reading.loading import load
+from simstudy_tmle.reporting.planning.sizes import Sizes, sizes_of
 from simstudy_tmle.reporting.summary.summarised import Summarised
 from simstudy_tmle.reporting.tables.contents import truth_is_null
 from simstudy_tmle.runner.progress import Progress
 from simstudy_tmle.runner.run import execute
 from simstudy_tmle.runner.single import select
 
-SMALLEST_N, LARGEST_N = 10, 100_000
+LARGEST_N = 100_000
 ROUGH_REPLICATES = 200
 FEWEST_REPLICATES, MOST_REPLICATES, ROWS_IN_LAST_TRIAL = 1000, 6000, 20_000_000
 ROUGHLY_NEAR, NEAR, LONGEST_STEP = 1.4, 1.12, 10.0  # ratios of the next n to this one
 MOST_TRIALS = 14
+USUAL_GROWTH, LEAST_GROWTH = 0.5, 0.05  # powers of n, by which intervals shorten
+FURTHER = 1.5  # times n, where a second trial measures that
 SIZES = ("n", "n_lower", "n_upper")
 
 
@@ -62,12 +68,16 @@ class Planner:
     jobs: int | None
     progress: Progress
 
+    @cached_property
+    def sizes(self) -> Sizes:
+        return sizes_of(self.study, self.max_n)
+
     def table(self, where: Where) -> pd.DataFrame:
         self._check(where)
         searches: dict[tuple[Any, ...], SizeSearch] = {}
         for cell in select(self.study, where):
             for keys in (_keys(cell, analysis) for analysis in cell.analyses):
-                searches.setdefault(tuple(keys.values()), SizeSearch(keys, min(max(cell.n, SMALLEST_N), self.max_n)))
+                searches.setdefault(tuple(keys.values()), SizeSearch(keys, self.sizes.nearest(cell.n)))
         for trial in range(MOST_TRIALS):
             together = defaultdict(list)
             for search in searches.values():
@@ -83,8 +93,6 @@ class Planner:
             raise InputError(f"the target is a power between 0 and 1, such as 0.9, not {self.target}")
         if self.replicates is not None and self.replicates < 20:
             raise InputError(f"a power needs 20 replicates or more, not {self.replicates}")
-        if self.max_n < SMALLEST_N:
-            raise InputError(f"the largest n must be {SMALLEST_N} or more, not {self.max_n}")
         if "n" in where:
             raise InputError("n is what is sought, so it cannot be chosen")
 
@@ -94,18 +102,28 @@ class Planner:
         count = min(count, ROUGH_REPLICATES) if group[0].is_rough else count
         with self.progress.showing(f"trying n = {n:,} with {count:,} replicates"):
             results = self._run([search.keys for search in group], n, count)
-        rows = zip(results.summary().to_dict("records"), truth_is_null(results), strict=True)
-        by_keys = {tuple(str(row[key]) for key in group[0].keys): (row, is_null) for row, is_null in rows}
-        for search in group:
-            row, is_null = by_keys[tuple(map(str, search.keys.values()))]
-            if is_null:
+            rows, growths = _in_order(results, group), self._growths(results, group)
+        for search, row, growth in zip(group, rows, growths, strict=True):
+            if row["truth is null"]:
                 search.end("no n reaches the target: the truth is the null value, so rejections are type I errors")
             elif row["replicates"] and not row["intervals"]:
                 search.end("no n reaches the target: the estimator has no interval")
             elif self.target <= 1 - row["level"]:
                 search.end("the target is no more than the type I error")
             else:
-                self._advance(search, row, count, is_last)
+                self._advance(search, row, count, growth, is_last)
+
+    def _growths(self, results: Summarised, group: list[SizeSearch]) -> list[float]:
+        """The power of n by which each one's intervals shorten."""
+        if not any(cell.process.scheme and cell.process.scheme.has_clusters for cell in self.study.cells):
+            return [USUAL_GROWTH] * len(group)
+        n = group[0].n
+        more = self.sizes.above(FURTHER * n)
+        further = self._run([search.keys for search in group], more, ROUGH_REPLICATES)
+        here, there = (np.array([row["ci_width"] for row in _in_order(each, group)]) for each in (results, further))
+        with np.errstate(all="ignore"):
+            growths = np.log(here / there) / np.log(more / n)
+        return np.clip(np.nan_to_num(growths, nan=USUAL_GROWTH), LEAST_GROWTH, USUAL_GROWTH).tolist()
 
     def _run(self, wanted: list[dict[str, Any]], n: int, count: int) -> Summarised:
         changes = {"grid.n": n, "replicates": count, "decomposition": False, "empirical_influence": False}
@@ -115,30 +133,38 @@ class Planner:
                 cells.append(replace(cell, analyses=analyses))
         return Summarised(**vars(execute(replace(study, cells=tuple(cells)), jobs=self.jobs)))
 
-    def _advance(self, search: SizeSearch, row: dict[str, Any], count: int, is_last: bool) -> None:
+    def _advance(self, search: SizeSearch, row: dict[str, Any], count: int, growth: float, is_last: bool) -> None:
         """A replicate with no interval counts as one that does not reject."""
         n, critical, probit = search.n, normal_quantile(row["level"]), NormalDist().inv_cdf
         power = row["power"] * row["intervals"] / count if row["intervals"] else 0.0
 
         def size_for(share: float) -> float:
             signal = probit(min(max(share, 0.01 / count), 1 - 0.5 / count)) + critical
-            return n * ((probit(self.target) + critical) / max(signal, 1e-3)) ** 2
+            return n * ((probit(self.target) + critical) / max(signal, 1e-3)) ** (1 / growth)
 
         margin = 1.96 * math.sqrt(max(power * (1 - power), 1 / count) / count)
         size, lower, upper = size_for(power), size_for(power + margin), size_for(power - margin)
-        distance = 1.0 if lower <= n <= upper else max(size / n, n / size)
-        if n == self.max_n and lower > n:
+        sizes = self.sizes
+        distance = 1.0 if lower <= n <= upper or sizes.nearest(size) == n else max(size / n, n / size)
+        if n == sizes.most and lower > n:
             search.end(f"no n up to {n:,} reaches the target: the power there is {power:.2f}")
-        elif n == SMALLEST_N and upper < n:
+        elif n == sizes.least and upper < n:
             search.end(f"n = {n}, the smallest that is tried, has a power of {power:.2f}", n, math.nan, n)
         elif not search.is_rough and distance < NEAR:
-            search.end(_caveat(row), math.ceil(size), math.floor(lower), math.ceil(upper))
+            search.end(_caveat(row), sizes.above(size), sizes.below(lower), sizes.above(upper))
         elif is_last:
             search.end(f"no n was found: the power, {power:.2f} at n = {n:,}, does not grow steadily with n")
         else:
             search.is_rough &= distance > ROUGHLY_NEAR
-            size = min(max(size, n / LONGEST_STEP, SMALLEST_N), n * LONGEST_STEP)
-            search.n = min(round(float(f"{size:.2g}")), self.max_n)  # rounded, so that like estimators share a trial
+            size = min(max(size, n / LONGEST_STEP), n * LONGEST_STEP)
+            search.n = sizes.nearest(float(f"{size:.2g}"))  # rounded, so that like estimators share a trial
+
+
+def _in_order(results: Summarised, group: list[SizeSearch]) -> list[dict[str, Any]]:
+    """The summary's row for each search."""
+    rows = zip(results.summary().to_dict("records"), truth_is_null(results), strict=True)
+    by_keys = {tuple(str(row[key]) for key in group[0].keys): row | {"truth is null": is_null} for row, is_null in rows}
+    return [by_keys[tuple(map(str, search.keys.values()))] for search in group]
 
 
 def _caveat(row: dict[str, Any]) -> str:

@@ -31,13 +31,13 @@ class Answer:
 def read_answer(returned: Any, n: int) -> Answer:
     """Raises `TypeError` or `ValueError`, which make the replicate a failed row."""
     entries = {name: value for name, value in _as_dict(returned).items() if value is not None}
-    if "estimate" not in entries or np.ndim(entries["estimate"]):
+    if "estimate" not in entries or np.size(entries["estimate"]) != 1:
         raise TypeError(f"{FORMS} with the key estimate")
-    answer = Answer(float(entries.pop("estimate")))
+    answer = Answer(float(np.ravel(entries.pop("estimate"))[0]))
     if "influence" in entries:
         answer.influence = np.asarray(entries.pop("influence"), dtype=float)
         if answer.influence.shape != (n,):
-            raise TypeError(FORMS)
+            raise TypeError(f"its influence has the shape {answer.influence.shape}, and not one value for each row")
     for name, value in entries.items():
         if name in FUNCTIONS and callable(value):
             answer.functions[name] = value
@@ -55,7 +55,7 @@ def _as_dict(returned: Any) -> Mapping[str, Any]:
     if isinstance(returned, Mapping):
         return returned
     if isinstance(returned, tuple | list) and len(returned) == 2:
-        return {"estimate": returned[0], "influence" if np.ndim(returned[1]) else "se": returned[1]}
+        return {"estimate": returned[0], "influence" if np.size(returned[1]) > 1 else "se": returned[1]}
     return {"estimate": returned}
 
 

@@ -143,13 +143,21 @@ class _GivenLaw(Law):
         return 0.0
 
 
+def _check_arms(propensity: _Given, rows: Rows) -> None:
+    """The probability of treatment, returned for both arms, would give wrong terms that look right."""
+    step = rows.layout.steps[0]
+    if step.levels == 2:
+        control, treated = (propensity(rows.setting({str(step.treatment): np.float64(arm)})) for arm in (0, 1))
+        is_same = (control == treated).all(axis=-1) & (treated != 0.5).any(axis=-1)
+        propensity.issues.fail(is_same, "the plugin's propensity ignores the arm; it must give that arm's probability")
+
+
 def _at_own_fits(nuisances: Nuisances, mean: Mean, answers: Sequence[Answer]) -> MeanFit:
     """The one-step estimate at the plugin's functions, which do not depend on the folds."""
     whole = nuisances.once("whole", lambda: Nuisances(nuisances.across, nuisances.oracle))
-    outcome, law = (
-        _Given("outcome", answers, whole.rows),
-        _GivenLaw(mean.layout.treatments[0], [_Given("propensity", answers, whole.rows)]),
-    )
+    outcome, propensity = (_Given(role, answers, whole.rows) for role in ("outcome", "propensity"))
+    _check_arms(propensity, whole.rows)
+    law = _GivenLaw(mean.layout.treatments[0], [propensity])
     subgroup = Subgroup(mean.among, whole.rows) if mean.among else None
     weights = Weights([[law]], whole.policy(mean), Bounds(), subgroup)
     fit = substitution(whole, Functions.of(mean, [outcome], weights), [outcome], Issues(weights.issues))
