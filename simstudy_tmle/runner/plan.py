@@ -6,15 +6,19 @@ import re
 import time
 from collections import deque
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import pairwise
 
 from simstudy_tmle.core.errors import InputError
+from simstudy_tmle.estimation.inference.designs import SamplingDesign, design_of
 from simstudy_tmle.estimation.registry import method_of
 from simstudy_tmle.estimation.settings import REPEATS, RESAMPLES
 from simstudy_tmle.learners.registry import is_batched
 from simstudy_tmle.model.analysis import Analysis
+from simstudy_tmle.model.layout import Process
 from simstudy_tmle.model.sizes import block_size
 from simstudy_tmle.model.study import Cell, Study
+from simstudy_tmle.process.sampling import example_rows
 from simstudy_tmle.runner.store.fingerprints import series_fingerprint
 from simstudy_tmle.runner.store.parts import Parts
 
@@ -28,7 +32,13 @@ OVERHEAD_ROWS = 300  # a replicate costs about as much as this many more rows wo
 def refits(cell: Cell, analysis: Analysis) -> int:
     """How many times a replicate's analysis is repeated on resampled rows."""
     leaves_out = (analysis.se == "jackknife" or cell.empirical_influence) and method_of(analysis).refits
-    return cell.n * bool(leaves_out) + analysis[RESAMPLES] * (analysis.se == "bootstrap")
+    left_out = _unit_count(cell.process, cell.n, design_of(analysis, cell.process.layout)) if leaves_out else 0
+    return left_out + analysis[RESAMPLES] * (analysis.se == "bootstrap")
+
+
+@lru_cache(maxsize=256)
+def _unit_count(process: Process, n: int, design: SamplingDesign) -> int:
+    return int(design.unit_count(example_rows(process, n))[0]) if design.has_few_units else n
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import run, study
 from reporting.synthetic import fail, make_results, make_rows
 from scipy import stats
 
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.reporting.summary.marks import marks
+from simstudy_tmle.reporting.tables.digest import digest_table
 from simstudy_tmle.reporting.tables.render import render
 from simstudy_tmle.reporting.tables.rounding import with_error
 
@@ -23,6 +25,11 @@ def ideal_rows(**options):
     rows = make_rows({"n": [100]}, ["only"], replicates=1000, **options)
     estimate = 0.5 + 0.2 * stats.norm.ppf((rows["replicate"] - 0.5) / 1000)
     return rows.assign(estimate=estimate, se=0.2, ci_lower=estimate - 0.392, ci_upper=estimate + 0.392)
+
+
+def test_a_digest_heads_each_estimand_once():
+    results = run(study(estimands=["ate", "att"], estimators=["aipw", "tmle"], decomposition=False))
+    assert digest_table(results).stubs == [("ate", "aipw"), ("ate", "tmle"), ("att", "aipw"), ("att", "tmle")]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import gc
 import os
 import random
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -119,6 +120,18 @@ def test_a_users_session_keeps_its_allocator_and_collector(monkeypatch):
     monkeypatch.setattr("simstudy_tmle.core.memory._is_ours", False)  # other tests have called the command's main
     monkeypatch.delattr(gc, "disable")
     assert set(rows(analysis={"se": "bootstrap", "resamples": 5}).status) == {"ok"}
+
+
+def test_resamples_are_freed_as_they_go(monkeypatch):
+    def peak(resamples):
+        tracemalloc.start()
+        rows(n=1000, replicates=1, analysis={"se": "bootstrap", "resamples": resamples}, decomposition=False)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    monkeypatch.setattr("simstudy_tmle.core.memory._is_ours", True)  # as in the command, which pauses the collector
+    assert peak(1500) < 1.5 * peak(150)
 
 
 def test_global_generators_are_seeded_for_each_call_and_put_back():

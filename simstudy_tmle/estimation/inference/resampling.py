@@ -71,9 +71,13 @@ class Resampler:
             for length in np.unique(lengths):  # a block's data sets have one size
                 alike = np.flatnonzero(lengths == length)
                 with released():
-                    resamples = self.sample.resample(replicate, np.stack([chosen[index] for index in alike.tolist()]))
-                    found[:, start + alike] = [each.usable() for each in self.refit(resamples, self.bare)]
+                    found[:, start + alike] = self._estimates(replicate, [chosen[index] for index in alike.tolist()])
         return found
+
+    def _estimates(self, replicate: int, chosen: Sequence[Array]) -> list[Array]:
+        """Nothing else outlives this call, so the resamples' arrays can be released."""
+        resamples = self.sample.resample(replicate, np.stack(chosen))
+        return [each.usable() for each in self.refit(resamples, self.bare)]
 
 
 def _summarise(estimate: Estimate, replicate: int, values: Array, level: float) -> None:

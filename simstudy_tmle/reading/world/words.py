@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from simstudy_tmle.core.errors import InputError
-from simstudy_tmle.language.nodes import Call, Name, Node, Number, walk
+from simstudy_tmle.language.nodes import Call, Node, Number, show, walk
 from simstudy_tmle.language.parser import parse
 
 STATISTICS = ("sample_mean", "sample_sd", "sample_quantile", "standardize", "standardise", "rank")
@@ -70,7 +70,7 @@ def _shown(node: Node | None) -> str:
         return f"{node.value:g}"
     if isinstance(node, Call) and node.function == "list":
         return " and ".join(map(_shown, node.args))
-    return node.name if isinstance(node, Name) else "the given value"
+    return show(node) if node else "the given value"
 
 
 def _form(name: str, node: Call) -> str | None:
@@ -90,8 +90,7 @@ def _form(name: str, node: Call) -> str | None:
     if function == "clusters":
         given = _named(node, "count", "weights")
         sizes = "with sizes proportional to the weights that are drawn" if "weights" in given else "of equal size"
-        count = _shown(given.get("count")) if isinstance(given.get("count"), Number | Name) else "its"
-        return f"{name} numbers {count} clusters {sizes}."
+        return f"The rows lie in {_shown(given.get('count'))} clusters {sizes}, which {name} numbers."
     return _allocation(name, _named(node, "share", "by", "block", "unit")) if function == "allocate" else None
 
 

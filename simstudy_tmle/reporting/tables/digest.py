@@ -24,7 +24,8 @@ def digest_table(results: Summarised) -> Table:
     summary["is off"] = results.measure("coverage_cause").fillna("none") != "none"
     varying = varying_keys(results)
     keys = ["estimand", "estimator"] if "estimand" in varying else ["estimator"]
-    groups = dict(iter(summary.groupby(keys, sort=False)))
+    by_estimand = summary.iloc[summary["estimand"].factorize()[0].argsort(kind="stable")]
+    groups = dict(iter(by_estimand.groupby(keys, sort=False)))
     rows = pd.DataFrame([_row(cells) for cells in groups.values()])
     columns = [
         TableColumn((), str(name), list(map(TableCell, rows[name])))
