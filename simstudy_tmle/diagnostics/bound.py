@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from simstudy_tmle.core.arrays import Array
+from simstudy_tmle.core.memory import released
 from simstudy_tmle.language.evaluate import Variable, simulate
 from simstudy_tmle.language.nodes import draws
 from simstudy_tmle.model.layout import CONTINUOUS, Process, Regime, constant_regime
@@ -142,7 +143,8 @@ class _Sampling:
         while self.rows < self.most_rows:
             wanted = max(2 * self.rows, 1)
             while self.rows < wanted:
-                self._add_batch()
+                with released():
+                    self._add_batch()
             if self.without_overlap > LEAST_GAP * self.tally.count:
                 return Bound(np.inf, note=NO_OVERLAP)
             if _is_enough(self.tally, self.rows / self.most_rows):

@@ -13,6 +13,7 @@ VALUES_IN_BLOCK = 2**24
 FEWEST_ROWS = 32_000  # below it, the interpreter takes longer than the arithmetic
 MOST_VALUES = 2**26
 LARGEST_BLOCK = 256
+VALUES_OF_A_FIT = 10  # that each further functional keeps, for a row and step
 
 
 def most_folds(analyses: Sequence[Analysis]) -> int:
@@ -37,6 +38,7 @@ def values_per_row(variables: int, layout: Layout, analyses: Sequence[Analysis])
 
 def block_size(n: int, variables: int, layout: Layout, analyses: Sequence[Analysis]) -> int:
     """Batching pays only while the arrays of one step stay in cache."""
-    row = values_per_row(variables, layout, analyses)
+    fits = len({(each.scenario, each.estimator, part) for each in analyses for part in each.estimand.parts})
+    row = values_per_row(variables, layout, analyses) + len(layout.steps) * VALUES_OF_A_FIT * max(fits - 2, 0)
     rows = min(max(VALUES_IN_BLOCK // row, FEWEST_ROWS), MOST_VALUES // row, VALUES_IN_CACHE // most_folds(analyses))
     return max(min(rows // n, LARGEST_BLOCK), 1)

@@ -115,6 +115,7 @@ class Population:
         return columns | fixed, source.weights()
 
     def pieces(self, most: int) -> list[Piece]:
+        most = min(most, self.size)  # so that blocks of many sizes share the pieces, and their true functions
         if most not in self._pieces:
             per_set = self.size // self.sets
             sets_at_once = max(most // per_set, 1)

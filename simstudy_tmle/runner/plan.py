@@ -171,10 +171,9 @@ class Queue:
             return block
         cost = cost or self.seconds_per_effort * whole.effort / len(whole.replicates)
         seconds = min(max((time.monotonic() - self.started) / 20, SHORTEST_TASK), LONGEST_TASK)
+        seconds = max(seconds, min(cost * (block + 0.5), LONGEST_TASK))  # a part of a block costs more a replicate
         if workers > 1 and len(self.work) < 50:  # towards the end, so that the workers finish together
             seconds = max(min(seconds, (self.seconds_left() + cost * len(whole.replicates)) / (2 * workers)), 0.1)
-        elif cost * block < LONGEST_TASK:  # a part of a block costs more for each replicate
-            seconds = max(seconds, cost * (block + 0.5))
         if workers > 1 and (scheme := whole.cell.process.scheme):  # a data file's columns travel with every task
             seconds = max(seconds, workers * scheme.bytes_of_data / BYTES_FOR_A_SECOND)
         size = min(int(seconds / cost), MOST_ROWS_IN_TASK * len(whole.replicates) // whole.rows)
