@@ -14,6 +14,7 @@ from simstudy_tmle.process.population import Population
 
 VALUES_AT_ONCE = 2**17
 FEWEST_POINTS = 512
+MOST_OVER_TIME = 2048  # so that most blocks share one size of piece, and with it the costly true functions
 MOST_DOUBLED = 2**19
 
 _quadrature_of = lru_cache(maxsize=4)(population.quadrature)
@@ -51,7 +52,8 @@ def _integrate(
     """The pieces are the outer loop, so that fits which scenarios share predict each piece once, in cache."""
     shares = {fit: fit.nuisances.held_out.mean(axis=-1, keepdims=True) for fit, _ in group}
     members = max(len(share) if deals else share.size for share in shares.values())
-    for kept in points.pieces(max(2 ** int(np.log2(VALUES_AT_ONCE / members)), FEWEST_POINTS)):
+    in_cache = max(2 ** int(np.log2(VALUES_AT_ONCE / members)), FEWEST_POINTS)
+    for kept in points.pieces(min(in_cache, MOST_OVER_TIME) if len(points.layout.steps) > 1 else in_cache):
         piece = kept.fresh()
         for fit, survey in group:
             own = piece.dealt(shares[fit]) if deals and survey.may_be_dealt else piece
