@@ -81,6 +81,11 @@ class RootSearch:
                 self.slopes = None
         return None
 
+    def measure_slopes(self, point: Array) -> None:
+        """Updated slopes drift, and with fresh ones a single costly step will mostly do."""
+        if (found := self.at(point)) is not None:
+            self.slopes = self.differences(point, found[0] - found[1])
+
     def differences(self, point: Array, gap: Array) -> Array | None:
         """The slopes, with the axes (equation, unknown)."""
         columns = []

@@ -77,6 +77,8 @@ class Solver:
         search = RootSearch(lambda point: self._sides(point, ROUGH_SEED))
         with roughly(), np.errstate(all="ignore"):
             point = search.root(len(self.equations))
+            if point is not None:
+                search.measure_slopes(point)
         if point is not None:
             self.first_error, search.sides = None, lambda point: self._sides(point, self.seed)
             with np.errstate(all="ignore"):
