@@ -1,4 +1,4 @@
-"""All the benchmarks, in about half an hour. Each module also runs alone."""
+"""All the benchmarks, in about an hour. Each module also runs alone."""
 
 import subprocess
 import sys

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 
 import cleverly
 import common
@@ -117,9 +118,31 @@ def double_ml_plr(frame):
     return doubleml.DoubleMLPLR(data, LinearRegression(), LinearRegression()).fit()
 
 
+def double_ml_late(frame):
+    data = doubleml.DoubleMLData(frame, "Y", "A", z_cols="V")
+    return doubleml.DoubleMLIIVM(data, LogisticRegression(), LogisticRegression(), LogisticRegression()).fit()
+
+
+def statsmodels_transport(frame):
+    """Inverse odds weights, with no standard error."""
+    inside, trial = frame.S.to_numpy() == 1, frame[frame.S == 1].drop(columns="S")
+    chance = _logistic(inside, sm.add_constant(frame.to_numpy()[:, :-3])).predict()[inside]
+    g, a, y = _propensity(trial), trial.A.to_numpy(), trial.Y.to_numpy()
+    return np.sum((1 - chance) / chance * y * (a / g - (1 - a) / (1 - g))) / np.sum(~inside)
+
+
+def statsmodels_clustered(frame):
+    x = sm.add_constant(frame.drop(columns=["site", "Y"]).to_numpy())
+    model = sm.GLM(frame.Y.to_numpy(), x, family=sm.families.Binomial())
+    return model.fit(cov_type="cluster", cov_kwds={"groups": frame.site.to_numpy(int)}).bse
+
+
 def double_ml_median(frame):
     data = doubleml.DoubleMLData(frame, "Y", "A")
-    return doubleml.DoubleMLPQ(data, LogisticRegression(), LogisticRegression()).fit()
+    for _ in range(10):
+        with suppress(ValueError):  # in small samples, some of its random splits leave one class
+            return doubleml.DoubleMLPQ(data, LogisticRegression(), LogisticRegression()).fit()
+    raise RuntimeError("DoubleML found no split that it could fit")
 
 
 def statsmodels_quantile(frame):

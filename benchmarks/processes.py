@@ -30,6 +30,29 @@ def untuned(n, p=5, **keys):
     return _study(n, {}, variables, {"treatment": "A", "outcome": "Y"}) | keys
 
 
+def changed(before, after, roles):
+    """Makes `untuned` with some variables before its treatment, and another treatment or outcome."""
+
+    def process(n, p=5, **keys):
+        study = untuned(n, p, **keys)
+        variables = study["dgp"]["variables"]
+        last = {name: variables.pop(name) for name in ("A", "Y")}
+        variables |= before | last | after
+        return study | {"roles": study["roles"] | roles}
+
+    return process
+
+
+SKEWED = "lognormal(0.3*A + 0.01*age + 0.2*smoker, 0.7)"
+with_continuous_outcome = changed({}, {"Y": SKEWED}, {})
+with_dose = changed({}, {"A": "logistic(0.02*age + 0.2*smoker, 0.5)", "Y": SKEWED}, {})
+with_instrument = changed(
+    {"V": "bernoulli(expit(0.01*age - 0.3))"}, {"A": "bernoulli(expit(2*V - 2 + 0.02*age))"}, {"instrument": "V"}
+)
+with_participation = changed({"S": "bernoulli(expit(1.5 - 0.02*age))"}, {}, {"participation": "S"})
+with_clusters = changed({"site": "clusters(20)"}, {"A": "allocate(0.5, unit=site)"}, {"cluster": "site"})
+
+
 def curved(n, **keys):
     """Five covariates with bends, a jump and interactions, which main terms miss."""
     variables = {

@@ -26,7 +26,7 @@ sekhon <- function(data, setup) timed(times = 10, function() {
 lmtp <- function(data, setup) timed(times = 1, function() {
   fit <- if (setup$params$method == "sdr") lmtp::lmtp_sdr else lmtp::lmtp_tmle
   later <- if (length(setup$treatment) > 1) list(NULL, "l")
-  result <- fit(data, setup$treatment, "y", baseline = setup$covariates, time_vary = later, mtp = TRUE,
+  result <- fit(data, setup$treatment, setup$outcome, baseline = setup$covariates, time_vary = later, mtp = TRUE,
                 shift = function(data, trt) data[[trt]] + 0.3, outcome_type = "continuous", folds = setup$params$folds,
                 learners_outcome = "SL.glm", learners_trt = "SL.glm",
                 control = lmtp::lmtp_control(.learners_outcome_folds = 2, .learners_trt_folds = 2))

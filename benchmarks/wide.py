@@ -16,6 +16,7 @@ import learners as flexible
 import peers
 import processes
 import statsmodels.api as sm
+from competitors import r_seconds
 from processes import DML
 from sklearn import ensemble, linear_model, pipeline, preprocessing
 
@@ -24,6 +25,8 @@ from simstudy_tmle.process.sampling import draw
 
 SIZES = (100, 1000, 10_000, 100_000)
 BUDGET = 1.0
+# With its peer, each of these takes many minutes at the largest n.
+SLOW = ("bootstrap", "median", "shift", "stepwise", "hal", "kernel", "forest", "boosting", "super_learner")
 
 
 @dataclass
@@ -77,7 +80,7 @@ def methods():
         ),
         "quantile": Feature({"estimands": "quantile(score, 0.9)"}, {"statsmodels": timed(peers.statsmodels_quantile)}),
         "bootstrap": by_statsmodels({"analysis": {"se": "bootstrap"}}, fits=lambda n: 200),
-        "jackknife": by_statsmodels({"analysis": {"se": "jackknife"}}, fits=lambda n: n, largest=10_000),
+        "jackknife": by_statsmodels({"analysis": {"se": "jackknife"}}, fits=lambda n: n, largest=1000),
     }
 
 
@@ -86,7 +89,6 @@ def competitors():
         return Feature(keys, {name: timed(peer)})
 
     only_ipw = partial(peers.statsmodels_point, method="ipw")
-    median = {"estimands": "quantile(treated, 0.5)", "analysis": {"folds": 5}}
     return {
         "regression": beside(peers.statsmodels_regression, "statsmodels", estimators="regression", estimands="or"),
         "weighted": beside(peers.statsmodels_weighted, "statsmodels", estimators={"gcomp": {"weighted": True}}),
@@ -100,14 +102,26 @@ def competitors():
         "sdr": beside(peers.double_ml, "DoubleML", estimators="sdr", analysis=DML),
         "among": beside(peers.double_ml, "DoubleML", estimands="ate(among=smoker == 1)", analysis=DML),
         "plr": beside(peers.double_ml_plr, "DoubleML", estimands="plr", analysis={"folds": 5}),
-        "median": Feature(median, {"DoubleML": timed(peers.double_ml_median)}, with_continuous_outcome),
     }
 
 
-def with_continuous_outcome(n, **keys):
-    study = processes.untuned(n, **keys)
-    study["dgp"]["variables"]["Y"] = "lognormal(0.3*A + 0.01*age + 0.2*smoker, 0.7)"
-    return study
+def further():
+    """Estimands and designs that need a process of their own."""
+    median = {"estimands": "quantile(treated, 0.5)", "analysis": {"folds": 5}}
+    late = {"estimands": "late", "analysis": {"folds": 5}}
+    shift = {"regimes": {"up": "natural + 0.3"}, "estimands": "mean(up)", "estimators": "tmle"}
+    by_lmtp = {"estimators": {"lmtp": {"params": {"method": "tmle", "folds": 1}}}, "replicates": 1}
+    transport = {"estimands": "ate(among=S == 0)", "estimators": "ipw"}
+    clustered = {"estimands": "or", "estimators": "regression"}
+    return {
+        "median": Feature(median, {"DoubleML": timed(peers.double_ml_median)}, processes.with_continuous_outcome),
+        "late": Feature(late, {"DoubleML": timed(peers.double_ml_late)}, processes.with_instrument),
+        "shift": Feature(shift, {"lmtp": lambda study: r_seconds(study | by_lmtp)}, processes.with_dose),
+        "transport": Feature(
+            transport, {"statsmodels": timed(peers.statsmodels_transport)}, processes.with_participation
+        ),
+        "clusters": Feature(clustered, {"statsmodels": timed(peers.statsmodels_clustered)}, processes.with_clusters),
+    }
 
 
 def beside_r(model, peer, **options):
@@ -161,9 +175,10 @@ def main(sizes, names, p, commands):
     st.load_plugin(flexible.SCRIPT)
     print(" " * 14, *(f"{f'n = {n}':<31}" for n in sizes))
     print(f"{'drawing alone':<14}", *(f"{drawing(n, p) * 1e3:9.2f}{'':22}" for n in sizes))
-    for name, feature in (methods() | competitors() | learners()).items():
+    for name, feature in (methods() | competitors() | further() | learners()).items():
         if (not names or name in names) and not (p and name == "over_time"):
-            print(f"{name:<14}", *(cell(feature, n, p, commands) for n in sizes if n <= feature.largest), flush=True)
+            largest = SIZES[-2] if name in SLOW and not names else feature.largest
+            print(f"{name:<14}", *(cell(feature, n, p, commands) for n in sizes if n <= largest), flush=True)
 
 
 if __name__ == "__main__":
