@@ -24,6 +24,7 @@ SEED: ContextVar[int] = ContextVar("seed", default=0)
 AT_WORK: list[str] = []
 
 MACHINE_TROUBLE = (MemoryError, OSError, ImportError)
+WITHHELD = "its words may quote the data file, so only `replay` shows them"
 
 
 class Replicate(Protocol):
@@ -64,12 +65,20 @@ def _seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def guarded(
-    issues: Issues, index: int, label: str, streams: Replicate, call: object = "", is_ours: bool = False
+    issues: Issues,
+    index: int,
+    label: str,
+    streams: Replicate,
+    is_private: bool,
+    call: object = "",
+    is_ours: bool = False,
 ) -> Iterator[None]:
     """`index` is the replicate's place in its block. `streams` seed it, by the label and by which `call` this is.
 
-    Our own code uses no global generator, and is spared the seeding.
+    Our own code uses no global generator, and is spared the seeding. Others' words are left out where the rows are
+    private, since they often quote a cell.
     """
+    withholds = is_private and not is_ours and not RAISING.get()
     where = f"the {label}, in replicate {streams.replicate},"
     seeding = nullcontext() if is_ours else _seeded(streams.seed(f"{label} {call}"))
     AT_WORK.append(where.rstrip(","))
@@ -83,10 +92,10 @@ def guarded(
             if RAISING.get():
                 raise
             stop_on_machine_trouble(error, where)
-            issues.fail(index, f"the {label} raised {type(error).__name__}: {error}")
+            issues.fail(index, f"the {label} raised {type(error).__name__}: {WITHHELD if withholds else error}")
         finally:
             AT_WORK.pop()
     for warning in caught:
         if not issubclass(warning.category, DeprecationWarning | FutureWarning | ResourceWarning):
             first_line = str(warning.message).strip().partition("\n")[0]
-            issues.warn(index, f"the {label} warned: {first_line[:150]}")
+            issues.warn(index, f"the {label} warned: {WITHHELD if withholds else first_line[:150]}")

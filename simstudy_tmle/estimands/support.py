@@ -45,7 +45,7 @@ def check_shift(regime: Regime, rows: Rows, process: Process | None) -> None:
         if not given.size:
             continue
         if step.levels or step.is_count:
-            _check_values(regime, step, shifted)
+            _check_values(regime, step, shifted, layout.is_private)
         else:
             nudged = rows.setting({treatment: rows[treatment] + 1e-7 * given.std()}, "nudged")
             _check_no_pile(
@@ -61,13 +61,14 @@ def check_shift(regime: Regime, rows: Rows, process: Process | None) -> None:
             )
 
 
-def _check_values(regime: Regime, step: Step, shifted: Array) -> None:
+def _check_values(regime: Regime, step: Step, shifted: Array, is_private: bool) -> None:
     last = step.levels - 1 if step.levels else np.inf
     wrong = shifted[~((shifted == np.rint(shifted)) & (shifted >= 0) & (shifted <= last))]
     if wrong.size:
         takes = f"the values 0 to {last}" if step.levels else "whole numbers from 0"
+        given = "values" if is_private else f"{wrong[0]:g},"
         raise InputError(
-            f"the regime '{regime.name}' gives {wrong[0]:g}, beyond the support of '{step.treatment}', which takes "
+            f"the regime '{regime.name}' gives {given} beyond the support of '{step.treatment}', which takes "
             f"{takes}; leave such rows as they are, as in ifelse(natural >= 1, natural - 1, natural)"
         )
 

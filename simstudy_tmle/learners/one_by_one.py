@@ -67,7 +67,8 @@ class OneByOne(FormulaFit):
 
     def _guarded(self, replicate: int, fold: int) -> AbstractContextManager[None]:
         is_ours = self.model.plugin is None and self.model.template is None
-        return guarded(self.issues, replicate, self.task.label, self.task.rows.streams[replicate], fold, is_ours)
+        label, rows = self.task.label, self.task.rows
+        return guarded(self.issues, replicate, label, rows.streams[replicate], rows.layout.is_private, fold, is_ours)
 
     def predict_from(self, design: Design, rows: Rows) -> Array:
         replicates, folds, _ = self.task.train.shape

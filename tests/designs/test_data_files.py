@@ -1,6 +1,7 @@
 """Plasmode studies against pandas and statsmodels, files as people save them, and the privacy of their rows."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -165,6 +166,22 @@ def test_results_hold_no_cell_and_are_replayed_only_with_the_same_file(cohort, p
     with pytest.raises(st.InputError, match="checksum"):
         st.replay(out, 2, data=file)
     assert run(path, out=out).manifest["fingerprint"] != results.manifest["fingerprint"]
+
+
+def test_what_a_plugin_says_of_a_cell_is_shown_by_replay_alone(cohort):
+    @st.estimator
+    def talkative(data, fits):
+        warnings.warn(f"the oldest is {data.age.max()}", stacklevel=1)
+        return 0 if data.a[0] else float("Zanzibar")
+
+    spec = study({"a": "bernoulli(0.5)", "y": "normal(a, 1)"}, replicates=12, estimators="talkative")
+    spec["dgp"]["data"] = {"file": cohort, "columns": ["age"]}
+    results = run(spec)
+    found = results.replicates.set_index("status")
+    assert set(found.index) == {"warning", "failed"} and not found.message.str.contains("oldest|Zanzibar").any()
+    assert "the oldest is" in st.replay(results, found.replicate["warning"].iloc[0], data=cohort).message[0]
+    with pytest.raises(ValueError, match="Zanzibar"):
+        st.replay(results, found.replicate["failed"].iloc[0], data=cohort)
 
 
 @pytest.mark.slow

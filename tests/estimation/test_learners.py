@@ -112,7 +112,7 @@ def test_other_links_return_a_separated_fits_limit(link):
 @pytest.mark.parametrize("family", ["poisson", "gamma"])
 def test_a_negative_response_fails_a_positive_family(family):
     found = rows(analysis={"outcome": {"params": {"family": family}}}, decomposition=False)
-    assert found.message.str.contains(f"the {family} family cannot fit the response -").all()
+    assert found.message.str.contains(f"the {family} family cannot fit a response of -").all()
 
 
 @pytest.mark.parametrize(

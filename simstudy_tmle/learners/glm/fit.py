@@ -157,7 +157,8 @@ class Glm(LinearFit):
         least = extremes(self.response, self.task.train > 0)[0][..., 0]
         refused = self.varies & np.logical_not(self.family.allows(least))
         for replicate, fold in np.argwhere(refused).tolist():
-            cause = f"the {self.family.name} family cannot fit the response {least[replicate, fold]:.4g}"
+            response = "so low" if self.task.rows.layout.is_private else f"of {least[replicate, fold]:.4g}"
+            cause = f"the {self.family.name} family cannot fit a response {response}"
             self.issues.fail(replicate, f"the {self.task.label} failed: {cause}")
         return ~refused
 

@@ -71,7 +71,7 @@ class OwnMethod(Method):
         for replicate in range(rows.shape[0]):
             answers.append(Answer(np.nan))
             frame, fits, trouble = data_frame(rows, replicate), Fits(nuisances, analysis, replicate), Issues()
-            with guarded(trouble, replicate, f"estimator {self.name}", rows.streams[replicate]):
+            with guarded(trouble, replicate, f"estimator {self.name}", rows.streams[replicate], rows.layout.is_private):
                 returned = self.plugin.function(frame, fits, **analysis.params)
                 answers[-1] = read_answer(returned, rows.shape[2])
             fits.report_to(issues)
@@ -129,7 +129,8 @@ class _Given(Fit):
         arm, values = int(rows[str(step.treatment)]), np.full((len(self.answers), 1, rows.shape[2]), np.nan)
         for replicate, answer in enumerate(self.answers):
             if answer.functions:
-                with guarded(self.issues, replicate, f"plugin's {self.role} function", self.streams[replicate]):
+                label = f"plugin's {self.role} function"
+                with guarded(self.issues, replicate, label, self.streams[replicate], layout.is_private):
                     frame = data_frame(rows, replicate % rows.shape[0], known)
                     values[replicate, 0] = np.asarray(answer.functions[self.role](frame, arm), dtype=float).ravel()
         return values
