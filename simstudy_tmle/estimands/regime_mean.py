@@ -14,8 +14,9 @@ from simstudy_tmle.diagnostics import integrals as of_means
 from simstudy_tmle.diagnostics.shifts import by_natural_law, unchanged
 from simstudy_tmle.estimation.functional import Approach, Estimable, Fitted, Survey, Totals, TruePart
 from simstudy_tmle.estimation.influence import true_functions, true_weights
-from simstudy_tmle.estimation.mean_fit import MeanFit
+from simstudy_tmle.estimation.mean_fit import MeanFit, is_an_arm
 from simstudy_tmle.estimation.nuisances import Nuisances
+from simstudy_tmle.estimation.settings import BALANCE, TRIM
 from simstudy_tmle.language.nodes import call, show
 from simstudy_tmle.model.analysis import Analysis
 from simstudy_tmle.model.estimand import Mean
@@ -32,7 +33,12 @@ ERROR_POINTS = 8192  # for the nuisance errors, when the population is a sample
 
 class RegimeMean(Mean, Estimable):
     def refuses(self, analysis: Analysis, method: Approach) -> str | None:
-        return None if method.fits_means else "it does not estimate the mean under a regime"
+        if not method.fits_means:
+            return "it does not estimate the mean under a regime"
+        for_arms = [setting.name for setting in (TRIM, BALANCE) if setting.name in analysis.settings]
+        if for_arms and (self.layout.participation or not is_an_arm(self)):
+            return f"{for_arms[0]} needs the arms of one binary treatment, at one time"
+        return None
 
     def fit(self, nuisances: Nuisances, analysis: Analysis, method: Approach) -> Fitted:
         return method.fit_mean(nuisances.under(self.layout), analysis, self)

@@ -189,3 +189,11 @@ def test_regression_keeps_its_level_in_a_small_trial_where_the_sandwich_does_not
     variables = {"X[1..4]": "normal(0, 1)", "a": "bernoulli(0.5)", "y": "normal(sum(X[1..4]), 1)"}
     summary = run(study(variables, 40, 10_000, estimators=["regression", "gcomp"], decomposition=False)).summary()
     assert abs(summary.power[0] - 0.05) < 3 * summary.power_mcse[0] and summary.power[1] > 0.075
+
+
+@pytest.mark.parametrize("setting", [{"balance": "entropy"}, {"trim": 0.1}])
+def test_a_setting_for_arms_skips_the_estimands_of_a_rule(setting):
+    estimands = ["ate", "mean(rule)", "quantile(rule, 0.5)"]
+    loaded = st.load(study(regimes={"rule": "x2 > 0"}, estimands=estimands, estimators={"ipw": setting}))
+    assert [analysis.estimand.label for analysis in loaded.cells[0].analyses] == ["ate"]
+    assert sum("needs the arms of one binary treatment" in notice for notice in loaded.notices) == 2

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from simstudy_tmle.core.errors import InputError, Place, located
 from simstudy_tmle.estimation.functional import parts_of
 from simstudy_tmle.estimation.inference.designs import design_of
-from simstudy_tmle.estimation.mean_fit import is_an_arm
 from simstudy_tmle.estimation.registry import Method
 from simstudy_tmle.estimation.settings import (
     BALANCE,
@@ -23,7 +22,6 @@ from simstudy_tmle.estimation.settings import (
     RESAMPLES,
     RESAMPLING,
     SE,
-    TRIM,
     WEIGHTED,
 )
 from simstudy_tmle.language.nodes import names
@@ -139,14 +137,12 @@ class Settlement:
                 raise InputError(
                     f"weighted: true needs an outcome model that takes weights, and {unable[0].learner} does not"
                 )
-        needs_an_arm = [setting.name for setting in (TRIM, BALANCE) if setting.name in draft.settings]
-        for mean in draft.estimand.means:
-            if needs_an_arm and not (is_an_arm(mean) and not mean.layout.participation):
-                raise InputError(f"{needs_an_arm[0]} needs the arms of one binary treatment, at one time")
-            if BALANCE.name in draft.settings:
-                [model] = draft.models_of(mean.needs["propensity"])
-                if not (model and is_parametric(model) and mean.layout.is_point_treatment):
-                    raise InputError("balance needs a formula as the propensity model, and no censoring")
+        if BALANCE.name not in draft.settings:
+            return
+        for need in (need for need in self.needs if need.role == "propensity"):
+            [model] = draft.models_of(need)
+            if not (model and is_parametric(model) and need.layout.is_point_treatment):
+                raise InputError("balance needs a formula as the propensity model, and no censoring")
 
 
 def _omits_treatment(model: Model | None, step: Step, layout: Layout) -> bool:

@@ -138,7 +138,7 @@ class RegimeQuantile(Estimable):
             return "a regime's quantile takes no weighted regression"
         if method.strategy == "unadjusted" and self.regime.stochastic:
             return "it needs a deterministic regime"
-        return None
+        return self.outcome.refuses(analysis, method)
 
     def fit(self, nuisances: Nuisances, analysis: Analysis, method: Approach) -> Fitted:
         rows, issues, p = nuisances.rows, Issues(nuisances.support(self.outcome)), self.probability
