@@ -17,7 +17,6 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError
 from simstudy_tmle.core.issues import Issues
 from simstudy_tmle.core.memo import Memo
-from simstudy_tmle.core.memory import released
 from simstudy_tmle.diagnostics import integrals as of_means
 from simstudy_tmle.estimands.calls.quantile.of_variable import bandwidth
 from simstudy_tmle.estimands.regime_mean import RegimeMean
@@ -152,8 +151,7 @@ class RegimeQuantile(Estimable):
         if method.strategy == "one-step":
             value, below = self._one_step(nuisances, analysis, weights, distribution, issues)
         else:
-            at_estimate = _at_threshold(nuisances, nuisances.across, value)
-            below = weighted_mean(at_estimate, self.indicator, weights, issues, normalize=True)
+            below = weighted_mean(_at_threshold(nuisances, value), self.indicator, weights, issues, normalize=True)
         is_tied = ((distribution.values == value).sum(axis=-1) > 1) & (distribution.sparsity(value, p)[..., 0] == 0)
         issues.warn(is_tied, "the outcome is discrete at this quantile, so its standard error is not valid")
         return _QuantileFit(nuisances, value, issues, below, distribution.sparsity(value, p), p)
@@ -163,26 +161,21 @@ class RegimeQuantile(Estimable):
     ) -> tuple[Array, MeanFit]:
         [model], value = analysis.models_of(self.needs["outcome"]), distribution.quantile(self.probability)
         assert model
-
-        def improved(rows: Rows, threshold: Array) -> tuple[Array, MeanFit]:
-            own = _at_threshold(nuisances, rows, threshold)
+        for _ in range(GLM_ROUNDS if model.is_fixed or is_parametric(model) else FLEXIBLE_ROUNDS):
+            own = _at_threshold(nuisances, value)
             if model.is_fixed:
                 assert nuisances.oracle
-                regression: Fit = Fixed(partial(self._true_chance, nuisances.oracle, threshold))
+                regression: Fit = Fixed(partial(self._true_chance, nuisances.oracle, value))
             else:
                 [regression] = Recursion(own, analysis, self.indicator).untargeted()
             fit = substitution(own, Functions.of(self.indicator, [regression], weights), [regression], Issues())
-            correction = one_step(fit, weights, normalize=True).estimate - distribution.share_below(threshold)
-            return distribution.quantile(self.probability - correction), fit
-
-        for _ in range(1, GLM_ROUNDS if model.is_fixed or is_parametric(model) else FLEXIBLE_ROUNDS):
-            with released():  # only the last round's fit is kept
-                value = improved(nuisances.across.fresh(), value)[0]
-        value, fit = improved(nuisances.across, value)
+            correction = one_step(fit, weights, normalize=True).estimate - distribution.share_below(value)
+            value = distribution.quantile(self.probability - correction)
         issues.rest_on(fit.issues)
-        at_estimate = _at_threshold(nuisances, nuisances.across, value)
-        functions = Functions.of(self.indicator, fit.functions.regressions, weights)
-        return value, one_step(substitution(at_estimate, functions, functions.regressions, issues), weights, True)
+        functions = Functions.of(self.indicator, [regression], weights)
+        return value, one_step(
+            substitution(_at_threshold(nuisances, value), functions, [regression], issues), weights, True
+        )
 
     def _true_chance(self, oracle: Oracle, threshold: Array, rows: Rows) -> Array:
         """P(Y ≤ each replicate's threshold) at some rows, which may be a population's."""
@@ -273,8 +266,8 @@ class _Kept(Fit):
         return self.function(rows)
 
 
-def _at_threshold(nuisances: Nuisances, rows: Rows, value: Array) -> Nuisances:
-    return nuisances.on(rows.setting({THRESHOLD: value}, object()), nuisances.rows.fold, nuisances.oracle)
+def _at_threshold(nuisances: Nuisances, value: Array) -> Nuisances:
+    return nuisances.on(nuisances.across.setting({THRESHOLD: value}, object()), nuisances.rows.fold, nuisances.oracle)
 
 
 def _expectations_of(means: Sequence[Estimable], process: Process) -> list[Expectation]:
