@@ -65,14 +65,12 @@ class REstimator(RFunction):
         answer = self.call(_frame(data), True, [setup])
         if list(answer) == ["value"] and isinstance(answer["value"], np.ndarray):  # an estimate, or c(estimate, se)
             return answer["value"][0] if len(answer["value"]) == 1 else list(answer["value"])
-        return {name: _entry(name, value) for name, value in answer.items()}
+        return {name: _entry(value) for name, value in answer.items()}
 
 
-def _entry(name: str, value: Any) -> Any:
+def _entry(value: Any) -> Any:
     if isinstance(value, Returned):
         return lambda data, arm: value.numbers(_frame(data), True, {"": arm})
-    if isinstance(value, np.ndarray) and len(value) == 1 and name != "influence":
-        return value[0]
     return value
 
 

@@ -56,14 +56,14 @@ def _default_leaf(training: Training) -> int:
 def _case_weights(params: Params, cases: Array, rng: np.random.Generator) -> Iterator[Array]:
     """Each tree's weights. Small samples are drawn for many trees at once."""
     n, count = len(cases), params["n_estimators"]
-    together = max(VALUES_AT_ONCE // n, 1)
+    if not params["bootstrap"]:
+        yield from [cases] * count
+        return
+    drawn, together = _rows_drawn(params["max_samples"], n), max(VALUES_AT_ONCE // n, 1)
     for first in range(0, count, together):
         trees = min(together, count - first)
-        counts = np.ones(trees * n)
-        if params["bootstrap"]:
-            rows = rng.integers(n, size=(trees, _rows_drawn(params["max_samples"], n)))
-            counts = np.bincount((rows + n * np.arange(trees)[:, None]).ravel(), minlength=trees * n)
-        yield from cases * counts.reshape(trees, n)
+        rows = rng.integers(n, size=(trees, drawn)) + n * np.arange(trees)[:, None]
+        yield from cases * np.bincount(rows.ravel(), minlength=trees * n).reshape(trees, n)
 
 
 def _rows_drawn(max_samples: float | None, n: int) -> int:

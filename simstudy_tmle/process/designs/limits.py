@@ -11,10 +11,10 @@ from simstudy_tmle.core.arrays import Array
 from simstudy_tmle.core.errors import InputError, located
 from simstudy_tmle.language import forms
 from simstudy_tmle.language.distributions import DISTRIBUTIONS
-from simstudy_tmle.language.evaluate import Variable, from_uniforms, simulate
+from simstudy_tmle.language.evaluate import Variable, from_uniforms
 from simstudy_tmle.language.nodes import Draw, Name, Node, Number, Tabled, call, names, rewrite
 from simstudy_tmle.language.tables import Lookup
-from simstudy_tmle.model.scheme import KEPT, Scheme, is_clustered
+from simstudy_tmle.model.scheme import Scheme, is_clustered
 from simstudy_tmle.process.designs import selection
 from simstudy_tmle.process.designs.groups import RowGroups
 from simstudy_tmle.process.integration.algebra import needed
@@ -80,7 +80,7 @@ def _kept_share(variables: Sequence[Variable]) -> float:
         if whole := [cause for cause in causes if forms.forms(cause.tree)]:
             form = forms.forms(whole[0].tree)[0].distribution.name
             raise InputError(f"keep cannot depend on {form}(), which acts on the rows that are kept")
-        values = simulate(causes, from_uniforms(pilot_uniforms), (PILOT_ROWS,), counts=lambda: False)[KEPT]
+        values = selection.condition_at(causes, from_uniforms(pilot_uniforms), (PILOT_ROWS,))
         if not (np.isin(values, (0, 1)) | np.isnan(values)).all():
             raise InputError("keep takes a condition, such as x > 0; to keep rows with a chance p, write bernoulli(p)")
         with roughly():

@@ -75,9 +75,14 @@ def first_kept(process: Process, more: Callable[[int], dict[str, Array]], count:
     return dict(zip(uniforms, table, strict=True))
 
 
+def condition_at(variables: Sequence[Variable], source: Source, shape: tuple[int, ...]) -> Array:
+    """Its values at some points, with NaN where it is invalid."""
+    return simulate(behind_keep(variables), source, shape, counts=lambda: False)[KEPT]
+
+
 def is_kept(variables: Sequence[Variable], source: Source, shape: tuple[int, ...]) -> Array:
     """Of points, at which an invalid condition is not met."""
-    return simulate(behind_keep(variables), source, shape, counts=lambda: False)[KEPT] == 1
+    return condition_at(variables, source, shape) == 1
 
 
 def kept_uniforms(variables: Sequence[Variable], share: float, streams: Sequence[Streams], n: int) -> dict[str, Array]:

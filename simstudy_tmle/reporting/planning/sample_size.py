@@ -101,8 +101,8 @@ class Planner:
         count = self.replicates or min(max(ROWS_IN_LAST_TRIAL // n, FEWEST_REPLICATES), MOST_REPLICATES)
         count = min(count, ROUGH_REPLICATES) if group[0].is_rough else count
         with self.progress.showing(f"trying n = {n:,} with {count:,} replicates"):
-            results = self._run([search.keys for search in group], n, count)
-            rows, growths = _in_order(results, group), self._growths(results, group)
+            rows = self._run(group, n, count)
+            growths = self._growths(group, rows)
         for search, row, growth in zip(group, rows, growths, strict=True):
             if row["truth is null"]:
                 search.end("no n reaches the target: the truth is the null value, so rejections are type I errors")
@@ -113,25 +113,27 @@ class Planner:
             else:
                 self._advance(search, row, count, growth, is_last)
 
-    def _growths(self, results: Summarised, group: list[SizeSearch]) -> list[float]:
+    def _growths(self, group: list[SizeSearch], rows: list[dict[str, Any]]) -> list[float]:
         """The power of n by which each one's intervals shorten."""
         if not any(cell.process.scheme and cell.process.scheme.has_clusters for cell in self.study.cells):
             return [USUAL_GROWTH] * len(group)
         n = group[0].n
         more = self.sizes.above(FURTHER * n)
-        further = self._run([search.keys for search in group], more, ROUGH_REPLICATES)
-        here, there = (np.array([row["ci_width"] for row in _in_order(each, group)]) for each in (results, further))
+        further = self._run(group, more, ROUGH_REPLICATES)
+        here, there = (np.array([row["ci_width"] for row in each]) for each in (rows, further))
         with np.errstate(all="ignore"):
             growths = np.log(here / there) / np.log(more / n)
         return np.clip(np.nan_to_num(growths, nan=USUAL_GROWTH), LEAST_GROWTH, USUAL_GROWTH).tolist()
 
-    def _run(self, wanted: list[dict[str, Any]], n: int, count: int) -> Summarised:
+    def _run(self, group: list[SizeSearch], n: int, count: int) -> list[dict[str, Any]]:
+        wanted = [search.keys for search in group]
         changes = {"grid.n": n, "replicates": count, "decomposition": False, "empirical_influence": False}
         study, cells = load(self.study, changes), []
         for cell in study.cells:
             if analyses := tuple(each for each in cell.analyses if _keys(cell, each) in wanted):
                 cells.append(replace(cell, analyses=analyses))
-        return Summarised(**vars(execute(replace(study, cells=tuple(cells)), jobs=self.jobs)))
+        results = Summarised(**vars(execute(replace(study, cells=tuple(cells)), jobs=self.jobs)))
+        return _in_order(results, group)
 
     def _advance(self, search: SizeSearch, row: dict[str, Any], count: int, growth: float, is_last: bool) -> None:
         """A replicate with no interval counts as one that does not reject."""

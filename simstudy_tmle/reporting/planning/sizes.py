@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 from simstudy_tmle.core.errors import InputError
@@ -31,17 +32,10 @@ class Sizes:
 
 
 def sizes_of(study: Study, largest: int) -> Sizes:
-    """The step is the least divisor of the grid's first n that can be added to it."""
-    first, step, further = study.cells[0].n, 1, study
-    for step in (divisor for divisor in range(1, first + 1) if first % divisor == 0):
-        try:
-            further = load(study, {"grid.n": first + step})
-            break
-        except InputError:
-            if step == first:
-                raise
-    fewest = _fewest_rows(further)
-    if fewest != _fewest_rows(load(study, {"grid.n": first})):  # it grows with n, so it is no floor
+    first = study.cells[0].n
+    step, further = _step(study, first)
+    fewest = _fewest_rows(study, first)
+    if fewest != _fewest_rows(further, first + step):  # it grows with n, so it is no floor
         fewest = 0
     least = step * math.ceil(max(fewest, SMALLEST_N) / step)
     if largest < least:
@@ -49,5 +43,13 @@ def sizes_of(study: Study, largest: int) -> Sizes:
     return Sizes(step, least, largest - largest % step)
 
 
-def _fewest_rows(study: Study) -> int:
-    return max(cell.process.fewest_rows for cell in study.cells)
+def _step(study: Study, n: int) -> tuple[int, Study]:
+    """The least divisor of n that can be added to it, and the study at their sum."""
+    for step in (divisor for divisor in range(1, n) if n % divisor == 0):
+        with suppress(InputError):
+            return step, load(study, {"grid.n": n + step})
+    return n, load(study, {"grid.n": 2 * n})
+
+
+def _fewest_rows(study: Study, n: int) -> int:
+    return max(cell.process.fewest_rows for cell in study.cells if cell.n == n)

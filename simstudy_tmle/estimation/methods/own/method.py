@@ -102,7 +102,7 @@ class OwnMethod(Method):
                 estimate.df = np.where(np.isnan(estimate.df), design.degrees_of_freedom(rows), estimate.df)
         if any(answer.functions for answer in answers) and _can_decompose(analysis.estimand, nuisances.layout):
             estimate.has_fits = np.array([bool(answer.functions) for answer in answers])
-            estimate.make_fits = lambda: [_at_own_fits(nuisances, mean, answers) for mean in analysis.estimand.means]
+            estimate.make_fits = lambda: _own_fits(nuisances, analysis.estimand.means, answers)
         return estimate
 
 
@@ -153,11 +153,15 @@ def _check_arms(propensity: _Given, rows: Rows) -> None:
         propensity.issues.fail(is_same, "the plugin's propensity ignores the arm; it must give that arm's probability")
 
 
-def _at_own_fits(nuisances: Nuisances, mean: Mean, answers: Sequence[Answer]) -> MeanFit:
-    """The one-step estimate at the plugin's functions, which do not depend on the folds."""
+def _own_fits(nuisances: Nuisances, means: Sequence[Mean], answers: Sequence[Answer]) -> list[MeanFit]:
+    """The plugin's functions do not depend on the folds, and serve every mean."""
     whole = nuisances.once("whole", lambda: Nuisances(nuisances.across, nuisances.oracle))
     outcome, propensity = (_Given(role, answers, whole.rows) for role in ("outcome", "propensity"))
     _check_arms(propensity, whole.rows)
+    return [_one_step_at(whole, mean, outcome, propensity) for mean in means]
+
+
+def _one_step_at(whole: Nuisances, mean: Mean, outcome: Fit, propensity: Fit) -> MeanFit:
     law = _GivenLaw(mean.layout.treatments[0], [propensity])
     subgroup = Subgroup(mean.among, whole.rows) if mean.among else None
     weights = Weights([[law]], whole.policy(mean), Bounds(), subgroup)
